@@ -1,0 +1,1 @@
+//! Captured launches, and their conversion to cases.

@@ -1,0 +1,1 @@
+//! Kernel declarations, read from source text with no compiler.

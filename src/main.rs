@@ -1,0 +1,5 @@
+//! The `kerncase` command.
+
+fn main() -> std::process::ExitCode {
+    kerncase::cli::main()
+}

@@ -1,0 +1,1 @@
+//! Recording launches from an unmodified program.

@@ -1,1 +1,105 @@
 //! Kernel declarations, read from source text with no compiler.
+//!
+//! This is a best effort: what cannot be understood is left out or reported as unknown, never as an error. Whether a
+//! case fits its kernel is decided later, against the compiled program.
+
+#![allow(dead_code, unused_imports)]
+
+mod condition;
+mod lexer;
+mod parser;
+mod preprocessor;
+#[cfg(test)]
+mod tests;
+mod types;
+mod usage;
+
+pub use condition::integer_literal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    OpenCl,
+    Cuda,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Declarations {
+    pub kernels: Vec<Kernel>,
+    /// CUDA module variables. A texture's element is the type that the source fetches from it.
+    pub variables: Vec<Parameter>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kernel {
+    pub name: String,
+    pub is_template: bool,
+    pub parameters: Vec<Parameter>,
+}
+
+/// A kernel parameter, a module variable or a struct's field.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parameter {
+    /// Empty if it has none.
+    pub name: String,
+    pub kind: Kind,
+    /// The value's type, or the type pointed to, in a manifest's spelling (`f32x4`), if it is a built-in one.
+    pub element: Option<String>,
+    /// Otherwise its fields, if it is a struct of built-in types and pointers with the default layout.
+    pub fields: Vec<Parameter>,
+    /// The length of a field or variable that is an array, all axes together; else 1.
+    pub count: usize,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Value,
+    /// A pointer to global or constant memory.
+    Buffer,
+    /// A pointer to local memory.
+    Local,
+    /// With the number of axes, the layers' included.
+    Image {
+        axes: usize,
+        layered: bool,
+    },
+    Sampler,
+    Texture,
+    Surface,
+}
+
+/// What the kernel may do to the memory behind a parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    /// It is `const`, constant or `read_only`, or the kernel's body plainly only reads it.
+    Read,
+    /// A `write_only` image.
+    Write,
+    Any,
+}
+
+impl Declarations {
+    /// The kernel that an entry such as `saxpy` or `ops::scale<float>` names, unless it is overloaded.
+    pub fn kernel(&self, entry: &str) -> Option<&Kernel> {
+        let name = entry.split('<').next()?.rsplit("::").next()?.trim();
+        let mut named = self.kernels.iter().filter(|kernel| kernel.name == name);
+        named.next().filter(|_| named.next().is_none())
+    }
+}
+
+/// Reads what `text` declares under the `-D` and `-U` among `options`. `include` gives a header's text by its name.
+pub fn read(
+    text: &str,
+    language: Language,
+    options: &[String],
+    include: &dyn Fn(&str) -> Option<String>,
+) -> Declarations {
+    parser::parse(&preprocessor::run(text, language, options, include), language)
+}
+
+/// What a mangled C++ name says of its kernel: the parameters' types, without their names.
+pub fn demangle(symbol: &str) -> Option<Kernel> {
+    // Without this prefix, a plain name such as `f` would be taken for a mangled type.
+    symbol.starts_with("_Z").then_some(())?;
+    parser::signature(&lexer::tokens(&cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok()?))
+}

@@ -1,0 +1,209 @@
+//! Finds kernels, typedefs, structs and module variables among preprocessed tokens.
+
+use super::lexer::{self, Token, closing, enclosed, find, is_word, text_at};
+use super::types::{Scope, closing_angle};
+use super::{Declarations, Kernel, Kind, Language, Parameter, Usage, usage};
+use std::collections::HashMap;
+
+/// Words whose bracketed operands are no part of a type or a parameter list.
+const ATTRIBUTES: [&str; 9] = [
+    "__attribute__",
+    "__attribute",
+    "__declspec",
+    "__launch_bounds__",
+    "__cluster_dims__",
+    "__maxnreg__",
+    "__align__",
+    "alignas",
+    "_Pragma",
+];
+
+pub fn parse(tokens: &[Token], language: Language) -> Declarations {
+    let mut scope = Scope::new(language);
+    let mut found = Declarations::default();
+    let (mut start, mut at) = (0, 0);
+    while at < tokens.len() {
+        let head = &tokens[start..at];
+        match text_at(tokens, at) {
+            "(" | "[" => at = closing(tokens, at),
+            "{" if find(head, "namespace").is_some() || text_at(head, head.len().wrapping_sub(1)) == "\"C\"" => {
+                start = at + 1;
+            }
+            "{" => {
+                let head = without_attributes(head);
+                let is_function = find(&head, "(").is_some();
+                found.kernels.extend(kernel(&mut scope, &head, enclosed(tokens, at)));
+                at = closing(tokens, at);
+                // A struct or an initializer goes on to its semicolon.
+                if is_function || find(&head, "{").is_some() {
+                    start = at + 1;
+                }
+            }
+            ";" => {
+                statement(&mut scope, head, &mut found.variables);
+                start = at + 1;
+            }
+            "}" => start = at + 1,
+            _ => {}
+        }
+        at += 1;
+    }
+    let fetched = fetched_elements(&scope, tokens);
+    let parameters = found.kernels.iter_mut().flat_map(|kernel| &mut kernel.parameters);
+    for texture in parameters.chain(&mut found.variables).filter(|declared| declared.kind == Kind::Texture) {
+        texture.element = fetched.get(texture.name.as_str()).cloned();
+    }
+    found
+}
+
+/// A demangled name, such as `void ops::scale<float>(float*, int)`.
+pub fn signature(tokens: &[Token]) -> Option<Kernel> {
+    let (mut name, mut list, mut is_template, mut at) = (None, None, false, 0);
+    while at < tokens.len() {
+        match text_at(tokens, at) {
+            "<" => (is_template, at) = (true, closing_angle(tokens, at)),
+            "(" => (list, at) = (Some(enclosed(tokens, at)), closing(tokens, at)),
+            word if is_word(word) => name = Some(word),
+            _ => {}
+        }
+        at += 1;
+    }
+    Some(Kernel { name: name?.to_owned(), is_template, parameters: parameters(&Scope::new(Language::Cuda), list?) })
+}
+
+fn without_attributes(tokens: &[Token]) -> Vec<Token> {
+    let (mut kept, mut at) = (Vec::new(), 0);
+    while let Some(token) = tokens.get(at) {
+        if ATTRIBUTES.contains(&&**token) && text_at(tokens, at + 1) == "(" {
+            at = closing(tokens, at + 1);
+        } else {
+            kept.push(token.clone());
+        }
+        at += 1;
+    }
+    kept
+}
+
+/// Splits at each `separator` that is outside all brackets.
+fn split<'a>(tokens: &'a [Token], separator: &str) -> Vec<&'a [Token]> {
+    let (mut parts, mut start, mut at) = (Vec::new(), 0, 0);
+    while at < tokens.len() {
+        match text_at(tokens, at) {
+            "(" | "[" | "{" => at = closing(tokens, at),
+            "<" => at = closing_angle(tokens, at),
+            text if text == separator => {
+                parts.push(&tokens[start..at]);
+                start = at + 1;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    parts.extend(tokens.get(start..).filter(|last| !last.is_empty()));
+    parts
+}
+
+/// Each declaration in `float a, *b`, with the shared type put before it.
+fn declarators(scope: &Scope, tokens: &[Token]) -> Vec<Vec<Token>> {
+    let parts = split(tokens, ",");
+    let Some(first) = parts.first() else { return Vec::new() };
+    let shared = &first[..find(first, "*").or(find(first, &scope.declarator(first).1)).unwrap_or(0)];
+    std::iter::once(first.to_vec()).chain(parts[1..].iter().map(|part| [shared, part].concat())).collect()
+}
+
+fn parameters(scope: &Scope, list: &[Token]) -> Vec<Parameter> {
+    if list.len() == 1 && text_at(list, 0) == "void" {
+        return Vec::new();
+    }
+    split(list, ",").into_iter().map(|tokens| scope.parameter(tokens)).collect()
+}
+
+fn kernel(scope: &mut Scope, head: &[Token], body: &[Token]) -> Option<Kernel> {
+    let template = find(head, "template").map(|at| &head[at..closing_angle(head, at + 1).min(head.len())]);
+    let skipped = template.map_or(0, <[Token]>::len);
+    let open = skipped + find(&head[skipped..], "(")?;
+    let markers: &[&str] = if scope.language == Language::Cuda { &["__global__"] } else { &["kernel", "__kernel"] };
+    markers.iter().find_map(|marker| find(&head[..open], marker))?;
+    let name = Some(text_at(head, open - 1)).filter(|name| is_word(name))?.to_owned();
+
+    // A template's parameter hides a typedef of the same name.
+    let hidden = template.unwrap_or_default().iter().filter_map(|word| scope.aliases.remove_entry(&**word));
+    let hidden: Vec<_> = hidden.collect();
+    let mut parameters = parameters(scope, enclosed(head, open));
+    scope.aliases.extend(hidden);
+
+    // In C++, `f(x[i])` may write through a reference.
+    if scope.language == Language::OpenCl {
+        let written = usage::possibly_written(body);
+        for parameter in &mut parameters {
+            if parameter.kind == Kind::Buffer
+                && parameter.element.is_some()
+                && written.get(parameter.name.as_str()) == Some(&false)
+            {
+                parameter.usage = Usage::Read;
+            }
+        }
+    }
+    Some(Kernel { name, is_template: template.is_some(), parameters })
+}
+
+fn statement(scope: &mut Scope, original: &[Token], variables: &mut Vec<Parameter>) {
+    let mut tokens = without_attributes(original);
+    let has_attributes = tokens.len() != original.len();
+    if let Some(open) = find(&tokens, "{").filter(|&open| find(&tokens[..open], "=").is_none()) {
+        let Some(keyword) = find(&tokens[..open], "struct") else { return };
+        let tag: Token = match &tokens[keyword + 1..open] {
+            [tag, ..] => tag.clone(),
+            [] => format!("struct_{}", scope.structs.len()).into(),
+        };
+        let is_plain = !has_attributes && open <= keyword + 2;
+        let fields = fields(scope, enclosed(&tokens, open)).filter(|_| is_plain);
+        scope.structs.insert(tag.to_string(), fields.unwrap_or_default());
+        let end = closing(&tokens, open);
+        tokens.splice(keyword + 1..=end, [tag]);
+    }
+    let before_value = &tokens[..find(&tokens, "=").unwrap_or(tokens.len())];
+    let has = |word| find(before_value, word).is_some();
+    if has("(") || has("template") {
+        return;
+    }
+    if has("using") && text_at(&tokens, 2) == "=" {
+        let aliased = scope.declarator(&tokens[3..]).0;
+        scope.aliases.insert(tokens[1].to_string(), aliased);
+    } else if has("typedef") && !has_attributes {
+        for declarator in declarators(scope, &tokens) {
+            let (aliased, name) = scope.declarator(&declarator);
+            scope.aliases.insert(name, aliased);
+        }
+    } else if has("__device__") || has("__constant__") || has("__managed__") {
+        let described = declarators(scope, &tokens).into_iter().map(|declarator| scope.declarator(&declarator));
+        variables.extend(described.map(|(declared, name)| scope.describe(&declared, name)));
+    }
+}
+
+/// `None` unless every field is simple enough for its place to be certain.
+fn fields(scope: &Scope, body: &[Token]) -> Option<Vec<Parameter>> {
+    if ["{", "(", ":", "static", "typedef", "using"].iter().any(|word| find(body, word).is_some()) {
+        return None;
+    }
+    (split(body, ";").into_iter().flat_map(|member| declarators(scope, member)))
+        .map(|declarator| {
+            let (declared, name) = scope.declarator(&declarator);
+            let field = Parameter { fields: Vec::new(), ..scope.describe(&declared, name) };
+            Some(field).filter(|field| field.count > 0 && (field.element.is_some() || field.kind != Kind::Value))
+        })
+        .collect()
+}
+
+/// The `T` of each `tex1Dfetch<T>(name, …)`, by name.
+fn fetched_elements<'a>(scope: &Scope, tokens: &'a [Token]) -> HashMap<&'a str, String> {
+    const LONGEST_CALL: usize = 12;
+    let calls = (0..tokens.len()).filter(|&at| tokens[at].starts_with("tex") && text_at(tokens, at + 1) == "<");
+    calls
+        .filter_map(|at| {
+            let call = &tokens[at + 2..tokens.len().min(at + LONGEST_CALL)];
+            let close = find(call, ">")?;
+            Some((text_at(call, close + 2), scope.parameter(&call[..close]).element?))
+        })
+        .collect()
+}

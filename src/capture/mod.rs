@@ -5,3 +5,4 @@
 mod bytes;
 mod image;
 mod model;
+pub(crate) mod recording;

@@ -1,1 +1,3 @@
 //! Recording launches from an unmodified program.
+
+pub mod shared;

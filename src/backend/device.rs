@@ -1,0 +1,66 @@
+//! What is known of a device without a context on it.
+
+use crate::data::Api;
+use crate::manifest::{DeviceSizes, Need, Requirement};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub api: Api,
+    /// Its place among the API's devices.
+    pub index: usize,
+    pub name: String,
+    /// How many earlier devices have the same name.
+    pub twin: usize,
+    pub platform: String,
+    pub driver: String,
+    pub is_gpu: bool,
+    pub sizes: DeviceSizes,
+    /// Work-items along each axis of a group, and groups along each axis of a launch.
+    pub max_local: [usize; 3],
+    pub max_groups: [usize; 3],
+    pub uneven_groups: bool,
+    pub memory: usize,
+    pub max_allocation: usize,
+    pub cache_bytes: usize,
+    /// `fp16`, `fp64`, `images`, extensions and OpenCL C features.
+    pub features: Vec<String>,
+    /// CUDA's compute capability as in `sm_90`, or else 0.
+    pub architecture: u32,
+    /// Ten times the version of OpenCL C, or else 0.
+    pub opencl_c: u32,
+}
+
+impl Device {
+    /// The API and the name, as results give them and `--device` matches them.
+    pub fn label(&self) -> String {
+        match self.twin {
+            0 => self.model(),
+            earlier => format!("{} #{}", self.model(), earlier + 1),
+        }
+    }
+
+    /// The label that it shares with its twins.
+    pub fn model(&self) -> String {
+        format!("{}:{}", self.api, self.name)
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        format!("{} {}", self.label(), self.platform).to_lowercase().contains(&text.to_lowercase())
+    }
+
+    /// Why a case that `requires` these is skipped here, if it is.
+    pub fn lacks(&self, requires: &[Requirement]) -> Option<String> {
+        let found = |pattern, text| regex_lite::Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(text));
+        let unmet = requires.iter().find(|Requirement { word, need }| match need {
+            Need::Feature => !self.features.iter().any(|feature| feature.eq_ignore_ascii_case(word)),
+            Need::Architecture { number, specific: true } => self.architecture != *number,
+            Need::Architecture { number, .. } => self.api != Api::Cuda || self.architecture < *number,
+            Need::OpenClC(version) => self.opencl_c < *version,
+            Need::Group(size) => self.sizes.max_group < *size,
+            Need::DeviceName(pattern) => !found(pattern, &self.name),
+            Need::PlatformName(pattern) => !found(pattern, &self.platform),
+        });
+        unmet.map(|requirement| format!("requires {}", requirement.word))
+    }
+}

@@ -1,0 +1,107 @@
+//! The drivers, behind one small trait. The steps of a case are written once, above it.
+
+#[cfg(feature = "cuda")]
+mod cuda;
+mod device;
+mod opencl;
+mod pool;
+mod programs;
+mod signature;
+pub mod source;
+
+pub use device::Device;
+pub use signature::{Entry, Parameter, Space};
+
+use crate::data::Api;
+use crate::manifest::Case;
+use crate::manifest::case::{Arg, Buffer, Launch};
+use crate::outcome::{Failure, Stop};
+use std::ops::Range;
+use std::rc::Rc;
+
+/// Device memory for one buffer: `front` bytes of guard zone, its data, and `back` bytes more.
+#[derive(Clone, Copy)]
+pub struct Allocation<'a> {
+    pub front: usize,
+    pub data: usize,
+    pub back: usize,
+    /// Absent for memory that no kernel gets. An image has no guard zones, and moves as a whole.
+    pub buffer: Option<&'a Buffer>,
+}
+
+impl Allocation<'_> {
+    pub fn len(&self) -> usize {
+        self.front + self.data + self.back
+    }
+}
+
+/// One device with its context.
+///
+/// A case calls `build`, `entry`, `allocate` for each buffer, and then `write`, `run` and `read` as often as it
+/// needs, and ends with `release`. Memories are numbered in the order of their allocation.
+pub trait Backend {
+    /// Makes the case's program the current one. `run` tells runs apart, for what is cached only within one.
+    fn build(&mut self, case: &Case, run: u64) -> Result<(), Stop>;
+    fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Failure>;
+    fn allocate(&mut self, allocation: Allocation) -> Result<(), Failure>;
+    /// The most bytes that `write` and `read` move well at a time.
+    fn window(&self) -> usize;
+    /// Has `fill` make every byte of each window, in order.
+    fn write(&mut self, memory: usize, windows: &[Range<usize>], fill: Fill) -> Result<(), Failure>;
+    fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Failure>;
+    /// Copies the first `len` bytes, waits, and returns the device's time in nanoseconds.
+    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Failure>;
+    /// Sets the module's variables, launches in order, and waits. If `timed`, returns the device's nanoseconds.
+    fn run(&mut self, globals: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Failure>;
+    /// Frees every memory.
+    fn release(&mut self);
+    /// Whether `tidy` has work.
+    fn is_untidy(&self) -> bool {
+        false
+    }
+    /// Does what will make later runs faster, and is too slow to be charged to a case.
+    fn tidy(&mut self) {}
+}
+
+pub type Fill<'a> = &'a mut dyn FnMut(Range<usize>, &mut [u8]);
+pub type Visit<'a> = &'a mut dyn FnMut(Range<usize>, &[u8]);
+
+#[cfg(not(feature = "cuda"))]
+const NO_CUDA: &str = "this kerncase was built without CUDA; install it with `--features cuda`";
+
+/// Starts the API. An error says what is missing and how to install it.
+pub fn devices(api: Api) -> Result<Vec<Device>, String> {
+    let mut devices = match api {
+        Api::OpenCl => opencl::devices()?,
+        #[cfg(feature = "cuda")]
+        Api::Cuda => cuda::devices()?,
+        #[cfg(not(feature = "cuda"))]
+        Api::Cuda => return Err(NO_CUDA.into()),
+    };
+    for later in (1..devices.len()).rev() {
+        let twins = devices[..later].iter().filter(|earlier| earlier.name == devices[later].name).count();
+        devices[later].twin = twins;
+    }
+    Ok(devices)
+}
+
+pub fn open(device: &Device) -> Result<Box<dyn Backend>, Failure> {
+    match device.api {
+        Api::OpenCl => Ok(Box::new(opencl::OpenCl::open(device)?)),
+        #[cfg(feature = "cuda")]
+        Api::Cuda => Ok(Box::new(cuda::Cuda::open(device)?)),
+        #[cfg(not(feature = "cuda"))]
+        Api::Cuda => Err(Failure::new(crate::outcome::Reason::Launch, NO_CUDA)),
+    }
+}
+
+/// Compiles the case's CUDA source into the cache, which needs no device.
+pub fn compile_cuda(case: &Case, architecture: u32, run: u64) -> Result<(), Stop> {
+    #[cfg(feature = "cuda")]
+    return cuda::compile(case, architecture, run);
+    #[cfg(not(feature = "cuda"))]
+    {
+        let _ = (case, architecture, run);
+        Err(Stop::Skip(NO_CUDA.into()))
+    }
+}

@@ -1,0 +1,130 @@
+//! OpenCL, through opencl3.
+#![allow(unsafe_code)]
+
+mod device;
+mod launch;
+mod memory;
+mod program;
+mod signature;
+
+pub use device::devices;
+
+use super::programs::Recent;
+use super::source::Source;
+use super::{Allocation, Backend, Device, Entry, Fill, Visit};
+use crate::manifest::Case;
+use crate::manifest::case::{Arg, Launch};
+use crate::outcome::{Failure, Reason, Stop};
+use memory::Memories;
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::context::Context;
+use opencl3::error_codes::ClError;
+use opencl3::event::Event;
+use program::Built;
+use std::ops::Range;
+use std::rc::Rc;
+
+/// A context with its one in-order queue.
+struct Link {
+    queue: CommandQueue,
+    context: Context,
+    device: opencl3::device::Device,
+    info: Device,
+}
+
+pub struct OpenCl {
+    link: Rc<Link>,
+    programs: Recent<Built>,
+    memories: Memories,
+    /// Programs whose binaries are worth asking for.
+    unsaved: Vec<program::Unsaved>,
+}
+
+fn cannot(what: &str) -> impl Fn(ClError) -> Failure {
+    move |error| Failure::new(Reason::Launch, format!("cannot {what}: {error}"))
+}
+
+/// An error that shows only once the launches were accepted is the kernel's doing.
+fn faulted(error: ClError) -> Failure {
+    Failure::new(Reason::Crash, format!("the kernel faulted: {error} ({})", error.0))
+}
+
+fn nanoseconds(event: &Event) -> Result<f64, Failure> {
+    let times = event.profiling_command_end().and_then(|end| Ok(end.saturating_sub(event.profiling_command_start()?)));
+    times.map(|time| time as f64).map_err(cannot("read the device's timer"))
+}
+
+impl OpenCl {
+    pub fn open(info: &Device) -> Result<Self, Failure> {
+        let found = device::all().ok().and_then(|all| all.into_iter().nth(info.index));
+        let (_, device) = found.ok_or_else(|| Failure::new(Reason::Launch, "the device has gone"))?;
+        let context = Context::from_device(&device).map_err(cannot("make a context"))?;
+        let queue =
+            CommandQueue::create_default(&context, CL_QUEUE_PROFILING_ENABLE).map_err(cannot("make a queue"))?;
+        let link = Rc::new(Link { queue, context, device, info: info.clone() });
+        Ok(Self { memories: Memories::new(link.clone()), link, programs: Recent::new(), unsaved: Vec::new() })
+    }
+}
+
+impl Backend for OpenCl {
+    fn build(&mut self, case: &Case, run: u64) -> Result<(), Stop> {
+        let source = Source::read(&case.kernel)?;
+        let Device { name, platform, driver, .. } = &self.link.info;
+        // These settings change what the driver compiles without showing in any version.
+        let settings =
+            ["POCL_EXTRA_BUILD_FLAGS", "POCL_WORK_GROUP_METHOD", "POCL_KERNELLIB_NAME"].map(std::env::var_os);
+        let key = source.key((name, platform, driver, settings), run);
+        self.programs.select(key, || Built::new(&self.link, &case.kernel, &source, key, run, &mut self.unsaved))
+    }
+
+    fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Failure> {
+        self.programs.current().kernel(&self.link, name).map(|(_, entry)| entry.clone())
+    }
+
+    fn allocate(&mut self, allocation: Allocation) -> Result<(), Failure> {
+        self.memories.allocate(allocation)
+    }
+
+    fn window(&self) -> usize {
+        self.memories.window()
+    }
+
+    fn write(&mut self, memory: usize, windows: &[Range<usize>], fill: Fill) -> Result<(), Failure> {
+        windows.iter().try_for_each(|window| self.memories.write(memory, window, fill))
+    }
+
+    fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Failure> {
+        windows.iter().try_for_each(|window| self.memories.read(memory, window, visit))
+    }
+
+    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Failure> {
+        nanoseconds(&self.memories.copy(from, to, len)?)
+    }
+
+    fn run(&mut self, _: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Failure> {
+        self.programs.current().reset_variables(&self.link)?;
+        self.memories.hand_to_device()?;
+        let mut events = Vec::new();
+        let enqueued = launches.iter().try_for_each(|launch| {
+            let (kernel, entry) = self.programs.current().kernel(&self.link, &launch.entry)?;
+            launch::enqueue(&self.link, kernel, entry, &mut self.memories, launch, timed.then_some(&mut events))
+        });
+        // Asking for the memories back before waiting saves a round trip for each.
+        let mapped = if timed { Ok(()) } else { self.memories.hand_to_host() };
+        self.link.queue.finish().map_err(faulted)?;
+        enqueued.and(mapped)?;
+        events.iter().map(nanoseconds).sum()
+    }
+
+    fn release(&mut self) {
+        self.memories.release();
+    }
+
+    fn is_untidy(&self) -> bool {
+        !self.unsaved.is_empty()
+    }
+
+    fn tidy(&mut self) {
+        self.unsaved.drain(..).for_each(program::Unsaved::save);
+    }
+}

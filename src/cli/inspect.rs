@@ -1,0 +1,99 @@
+//! `check`, `list` and `devices`: the commands that run no kernel.
+
+use super::select::Select;
+use super::{Exit, nothing_ran};
+use crate::data::Api;
+use crate::problem::counted;
+use crate::report::{Format, Human, json_line, plain, print_line};
+use crate::runner::{Plan, Planned, Runner, Selection};
+use console::style;
+use serde_json::json;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    select: Select,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct DevicesArgs {
+    /// Only this API's
+    #[arg(long, ignore_case = true)]
+    api: Option<Api>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+/// Loads the cases, has `show` print the valid ones, and prints the invalid ones.
+fn load(args: &Args, validate: bool, show: impl Fn(&Plan)) -> Exit {
+    let plan = match Plan::load(&Selection { validate, ..args.select.selection() }, &|_| {}) {
+        Ok(plan) if plan.len() == 0 => return nothing_ran("no case matches"),
+        Ok(plan) => plan,
+        Err(why) => return nothing_ran(&why),
+    };
+    match args.format {
+        Format::Human => Human::new(0).failures(&plan.invalid, &|_| None),
+        Format::Json => plan.invalid.iter().for_each(|outcome| print_line(json_line(outcome))),
+    }
+    show(&plan);
+    if plan.invalid.is_empty() { Exit::Success } else { Exit::Invalid }
+}
+
+pub fn check(args: &Args) -> Exit {
+    load(args, true, |plan| {
+        if args.format == Format::Human {
+            print_line(format!("{} valid, {} invalid", counted(plan.cases.len(), "case"), plan.invalid.len()));
+        }
+    })
+}
+
+pub fn list(args: &Args) -> Exit {
+    let line = |case: &Planned| {
+        let Planned { id, description, tags, .. } = case;
+        let apis: Vec<String> = case.builds.iter().map(|build| build.api.to_string()).collect();
+        if args.format == Format::Json {
+            return json_line(
+                &json!({ "file": case.file.shown, "id": id, "apis": apis, "tags": tags, "description": description }),
+            );
+        }
+        let tags: String = tags.iter().map(|tag| format!(" #{tag}")).collect();
+        let details = format!("({}){tags}  {}", apis.join(", "), description.lines().next().unwrap_or_default());
+        format!("{}  {}", plain(id), style(plain(details.trim_end())).dim())
+    };
+    load(args, false, |plan| {
+        plan.cases.chunks(1000).for_each(|some| print_line(some.iter().map(line).collect::<Vec<_>>().join("\n")))
+    })
+}
+
+pub fn devices(args: &DevicesArgs) -> Exit {
+    let runner = Runner::default();
+    let apis = || Api::ALL.into_iter().filter(|&api| args.api.is_none_or(|wanted| wanted == api));
+    apis().for_each(|api| runner.warm(api));
+    for api in apis() {
+        match (runner.devices(api), args.format) {
+            (Err(why), Format::Human) => print_line(format!("{api}: {why}")),
+            (Err(why), Format::Json) => eprintln!("{api}: {why}"),
+            (Ok(devices), _) => devices.iter().for_each(|device| print_line(describe(device, args.format))),
+        }
+    }
+    if apis().any(|api| runner.devices(api).is_ok()) { Exit::Success } else { Exit::NothingRan }
+}
+
+fn describe(device: &crate::backend::Device, format: Format) -> String {
+    if format == Format::Json {
+        let mut object = json!(device);
+        object["device"] = device.label().into();
+        return json_line(&object);
+    }
+    let mut has: Vec<String> = device.features.iter().filter(|word| !word.contains('_')).cloned().collect();
+    has.extend((device.api == Api::Cuda).then(|| format!("sm_{}", device.architecture)));
+    let (kind, memory) = (if device.is_gpu { "GPU" } else { "not a GPU" }, bytesize::ByteSize(device.memory as u64));
+    let (units, platform, driver) = (device.sizes.units, &device.platform, &device.driver);
+    format!(
+        "{}\n    {kind}, {units} compute units, {memory}; {}\n    {platform}, {driver}",
+        style(device.label()).bold(),
+        has.join(", ")
+    )
+}

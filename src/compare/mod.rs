@@ -1,0 +1,11 @@
+//! Tolerance rules and summaries of mismatches, over plain slices of words. It never sees a device.
+
+mod explain;
+mod rule;
+mod sort;
+mod tally;
+
+pub use explain::{details, explain, place};
+pub use rule::{Mode, Pairs, Rule};
+pub use sort::sorted_order;
+pub use tally::Tally;

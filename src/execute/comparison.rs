@@ -1,0 +1,79 @@
+//! Gathers, for a block of one output, the columns that its rule compares.
+
+use super::store::{Store, Values};
+use crate::compare::{Mode, Pairs, Rule, Tally};
+use crate::data::{Column, Number, Positions, column};
+use crate::manifest::case::{Array, Check};
+use crate::problem::Problem;
+
+#[derive(Clone, Copy)]
+pub struct Comparison<'a> {
+    pub store: &'a Store<'a>,
+    pub array: &'a Array,
+    pub check: &'a Check,
+    pub rule: &'a Rule,
+    pub want: &'a Values<'a>,
+}
+
+/// The expected side of a block.
+pub struct Wanted {
+    pub words: Column,
+    pub linear: Option<Column>,
+}
+
+impl Wanted {
+    pub fn beside<'a>(&'a self, got: &'a [u64], checked: Option<&'a [u64]>) -> Pairs<'a> {
+        Pairs { got, want: &self.words, linear: self.linear.as_deref(), checked }
+    }
+}
+
+/// 1 for each of the `len` scalars from `start` on that is checked, unless all are.
+pub fn mask(store: &Store, check: &Check, start: usize, len: usize) -> Result<Option<Column>, Problem> {
+    let Some(only) = &check.only else { return Ok(None) };
+    let mut flags = Column::new(len);
+    only.eval(store, Positions::From(start), None, &mut flags).map(|()| Some(flags))
+}
+
+impl Comparison<'_> {
+    pub fn wanted(&self, start: usize, len: usize, checked: Option<&[u64]>) -> Result<Wanted, Problem> {
+        let (positions, scalar) = (Positions::From(start), self.array.scalar);
+        let mut words = Column::new(len);
+        if self.rule.mode == Mode::Bitwise {
+            let mut scratch = Column::new(len);
+            let bytes = scratch.bytes(len * scalar.size());
+            self.want.dense(self.store, positions, checked, bytes)?;
+            self.rule.compared_as(scalar).widen(bytes, &mut words);
+        } else {
+            self.want.words(self.store, positions, checked, &mut words)?;
+        }
+        let Some([abs, rel]) = self.check.varying.as_ref().filter(|_| !self.rule.varying.is_empty()) else {
+            return Ok(Wanted { words, linear: None });
+        };
+        let (mut linear, mut relative) = (Column::new(len), Column::new(len));
+        abs.eval(self.store, positions, checked, &mut linear)?;
+        rel.eval(self.store, positions, checked, &mut relative)?;
+        let (real, kind) = (f64::from_bits, scalar.kind());
+        column::zip(&mut relative, &words, |rel, want| {
+            (real(rel) * Number::from_word(want, kind).real().abs()).to_bits()
+        });
+        column::zip(&mut linear, &relative, |abs, relative| (real(abs) + real(relative)).to_bits());
+        Ok(Wanted { words, linear: Some(linear) })
+    }
+
+    pub fn words(&self, dense: &[u8]) -> Column {
+        self.rule.compared_as(self.array.scalar).to_words(dense)
+    }
+
+    pub fn tally(&self, start: usize, pairs: Pairs) -> Tally {
+        Tally::of(self.rule, self.array.scalar, start, self.array.shape.last().copied().unwrap_or(1), pairs)
+    }
+
+    /// Compares the dense results `got`, the first of which is at `start`.
+    pub fn block(&self, start: usize, got: &[u8], checked: Option<&[u64]>) -> Result<Tally, Problem> {
+        let len = got.len() / self.array.scalar.size();
+        if self.want.slice(start, len) == Some(got) {
+            return Ok(Tally::default());
+        }
+        Ok(self.tally(start, self.wanted(start, len, checked)?.beside(&self.words(got), checked)))
+    }
+}

@@ -1,0 +1,144 @@
+//! What guard zones and unwritten buffers are filled with.
+//!
+//! A pattern differs from that of every other array, and from its own in the next pass, at every position. So a
+//! copy that overruns two buffers cannot carry one guard zone onto the other unseen.
+
+use crate::data::column::vectorized;
+use crate::data::random::scramble;
+use crate::data::{Column, Scalar, copy_cycled};
+
+/// In scalars. It is a multiple of 3, and no likely stride is a multiple of it.
+const PERIOD: usize = 255;
+
+pub struct Pattern {
+    scalar: Scalar,
+    bytes: Vec<u8>,
+}
+
+/// The top bits of a value, chosen to make a kernel that reads it go visibly wrong.
+#[derive(Clone, Copy)]
+enum Class {
+    /// Survives a maximum.
+    Huge,
+    /// For a float a signalling NaN: it spreads to whatever reads it, and any arithmetic changes its bits.
+    Poison,
+    /// Survives a minimum.
+    HugeNegative,
+}
+
+impl Pattern {
+    pub fn guard(scalar: Scalar, array: usize, pass: usize) -> Self {
+        Self::new(scalar, array, pass, 1 << 32, |_| Class::Poison)
+    }
+
+    pub fn fill(scalar: Scalar, array: usize, pass: usize) -> Self {
+        let classes = [Class::Huge, Class::Poison, Class::HugeNegative];
+        Self::new(scalar, array, pass, 0, |position| classes[(position + 2 * (pass % 2)) % 3])
+    }
+
+    fn new(scalar: Scalar, array: usize, pass: usize, stream: u64, class: impl Fn(usize) -> Class) -> Self {
+        let width = 8 * scalar.size() as u32;
+        let format = scalar.float().filter(|_| width > 8);
+        // The bits below the class's, and of those the lowest, which tell arrays and passes apart.
+        let free = format.map_or(width - 2, |format| format.fraction_bits - 1);
+        let low = free.min(8);
+        let salt = (2 * array + pass % 2) as u64;
+        let word = |position: usize| {
+            let random = scramble(stream + position as u64);
+            let (sign, exponent) =
+                (1 << (width - 1), format.map_or(0, |it| ((1 << it.exponent_bits) - 1) << it.fraction_bits));
+            let huge = format.map_or(sign >> 1, |it| exponent - (1 << it.fraction_bits));
+            let top = match class(position) {
+                Class::Huge => huge,
+                Class::HugeNegative => sign | format.map_or(0, |_| huge),
+                Class::Poison if format.is_some() => exponent,
+                Class::Poison => random >> free << free,
+            };
+            // Neither all zeros nor all ones, which are what stray writes hold most often.
+            let tag = 1 + ((random >> 40) as u32 + salt as u32) % ((1 << low) - 2);
+            top | (scramble(random ^ salt) & ((1 << free) - 1)) >> low << low | u64::from(tag)
+        };
+        let mut words = Column::new(PERIOD);
+        words.iter_mut().enumerate().for_each(|(position, it)| *it = word(position));
+        Self { scalar, bytes: scalar.bits().to_bytes(&words) }
+    }
+
+    /// Writes the pattern from the scalar `start` on.
+    pub fn write(&self, start: usize, out: &mut [u8]) {
+        copy_cycled(&self.bytes, start * self.scalar.size(), out);
+    }
+
+    /// The offset of each scalar in a guard zone that no longer holds the pattern.
+    pub fn broken(&self, zone: &[u8]) -> Vec<usize> {
+        if zone.chunks(self.bytes.len()).all(|period| self.bytes.starts_with(period)) {
+            return Vec::new();
+        }
+        let size = self.scalar.size();
+        let pairs = zone.chunks(size).zip(self.bytes.chunks(size).cycle());
+        pairs.enumerate().filter(|(_, (found, written))| found != written).map(|(nth, _)| nth * size).collect()
+    }
+
+    /// 1 for each of the dense `values`, from the scalar `start` on, that still holds the pattern, unless none does.
+    pub fn survivors(&self, start: usize, values: &[u8]) -> Option<Column> {
+        let mut scratch = Column::new(values.len().div_ceil(8));
+        let fill = scratch.bytes(values.len());
+        self.write(start, fill);
+        let any = match self.scalar.size() {
+            1 => any_equal(values, fill, u8::from_ne_bytes),
+            2 => any_equal(values, fill, u16::from_ne_bytes),
+            4 => any_equal(values, fill, u32::from_ne_bytes),
+            _ => any_equal(values, fill, u64::from_ne_bytes),
+        };
+        any.then(|| {
+            let mut flags = self.scalar.bits().to_words(values);
+            crate::data::column::zip(&mut flags, &self.scalar.bits().to_words(fill), |a, b| (a == b).into());
+            flags
+        })
+    }
+}
+
+#[inline(always)]
+fn any_equal<const N: usize, T>(a: &[u8], b: &[u8], read: impl Fn([u8; N]) -> T) -> bool
+where
+    T: Copy + PartialEq + From<bool> + std::ops::BitOr<Output = T>,
+{
+    vectorized!({
+        let mut found = T::from(false);
+        for (&a, &b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
+            found = found | T::from(read(a) == read(b));
+        }
+        found == T::from(true)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_differ_everywhere_between_arrays_and_passes() {
+        for scalar in Scalar::all() {
+            for make in [Pattern::guard, Pattern::fill] {
+                let patterns: Vec<Pattern> = (0..20).map(|nth| make(scalar, nth / 2, nth % 2)).collect();
+                for (nth, pattern) in patterns.iter().enumerate() {
+                    assert!(
+                        patterns[..nth].iter().all(|other| other.survivors(0, &pattern.bytes).is_none()),
+                        "{scalar}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_float_guard_is_all_nan_and_a_fill_has_both_extremes() {
+        for scalar in [Scalar::F16, Scalar::Bf16, Scalar::F32, Scalar::F64] {
+            let values = |pattern: Pattern| {
+                scalar.to_words(&pattern.bytes).iter().map(|&it| f64::from_bits(it)).collect::<Vec<_>>()
+            };
+            assert!(values(Pattern::guard(scalar, 3, 0)).iter().all(|value| value.is_nan()));
+            let (fill, half) = (values(Pattern::fill(scalar, 3, 0)), scalar.float().unwrap().greatest / 2.0);
+            assert!(fill[0] >= half && fill[1].is_nan() && fill[2] <= -half, "{scalar}");
+        }
+    }
+}

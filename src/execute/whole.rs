@@ -1,0 +1,211 @@
+//! Comparisons that need whole outputs on the host: unordered ones, and one run or device against another.
+
+use super::Execution;
+use super::comparison::{Comparison, mask};
+use super::store::{Store, Values, in_pieces};
+use super::verdict::Findings;
+use crate::compare::{Pairs, Rule, Tally, explain, sorted_order};
+use crate::data::Column;
+use crate::data::column::BLOCK;
+use crate::manifest::Case;
+use crate::manifest::case::{Buffer, Field};
+use crate::os::{Bytes, Memory};
+use crate::outcome::{Failure, Reason, Stop};
+use crate::problem::Problem;
+use rayon::prelude::*;
+
+/// The dense values of an array, by its number.
+pub type Held = (usize, Bytes);
+
+/// One field's results, with what they are compared to.
+struct Side<'a> {
+    field: &'a Field,
+    comparison: Comparison<'a>,
+    got: &'a [u8],
+}
+
+impl Side<'_> {
+    fn blocks<T: Send>(
+        &self,
+        work: impl Fn(usize, &[u8], Option<Column>) -> Result<T, Problem> + Sync,
+    ) -> Result<Vec<T>, Problem> {
+        let Comparison { store, array, check, .. } = self.comparison;
+        let one = |(nth, got): (usize, &[u8])| {
+            work(nth * BLOCK, got, mask(store, check, nth * BLOCK, got.len() / array.scalar.size())?)
+        };
+        let block = BLOCK * array.scalar.size();
+        if self.got.len() <= 16 * block {
+            return self.got.chunks(block).enumerate().map(one).collect();
+        }
+        self.got.par_chunks(block).enumerate().map(one).collect()
+    }
+
+    fn in_order(&self) -> Result<Tally, Problem> {
+        Ok(total(self.blocks(|start, got, checked| self.comparison.block(start, got, checked.as_deref()))?))
+    }
+
+    /// The results, expected values, varying bounds and mask, each whole. What is not checked is zero.
+    fn columns(&self) -> Result<[Vec<u64>; 4], Problem> {
+        let blocks = self.blocks(|start, got, checked| {
+            let mut got = self.comparison.words(got);
+            let mut wanted = self.comparison.wanted(start, got.len(), checked.as_deref())?;
+            for words in [&mut got, &mut wanted.words] {
+                words
+                    .iter_mut()
+                    .zip(checked.iter().flat_map(|it| it.iter()))
+                    .for_each(|(word, checked)| *word *= checked);
+            }
+            Ok([Some(got), Some(wanted.words), wanted.linear, checked]
+                .map(|column| column.map(|it| it.to_vec()).unwrap_or_default()))
+        })?;
+        Ok(std::array::from_fn(|nth| blocks.iter().flat_map(|block| &block[nth]).copied().collect()))
+    }
+}
+
+fn total(tallies: Vec<Tally>) -> Tally {
+    let mut total = Tally::default();
+    tallies.into_iter().for_each(|tally| total.merge(tally));
+    total
+}
+
+/// One tally for each of `sides`, which are fields of one buffer.
+fn tallies(elements: usize, sides: &[Side]) -> Result<Vec<Tally>, Problem> {
+    if !sides.iter().any(|side| side.comparison.rule.unordered) {
+        return sides.iter().map(Side::in_order).collect();
+    }
+    let columns: Vec<[Vec<u64>; 4]> = sides.iter().map(Side::columns).collect::<Result<_, _>>()?;
+    let is_checked = |&element: &usize| {
+        let mut masks = sides.iter().zip(&columns).map(|(side, [.., mask])| (side.field.lanes, mask));
+        masks.any(|(lanes, mask)| mask.is_empty() || mask[element * lanes..][..lanes].contains(&1))
+    };
+    let chosen: Vec<usize> = (0..elements).filter(is_checked).collect();
+    let [got_order, want_order] = [0, 1].map(|which| {
+        let keys = sides.iter().zip(&columns).map(|(Side { field, comparison, .. }, columns)| {
+            (comparison.rule.compared_as(comparison.array.scalar), field.lanes, &columns[which][..])
+        });
+        sorted_order(&chosen, &keys.collect::<Vec<_>>())
+    });
+    let of_side = |(side, [got, want, linear, _]): (&Side, &[Vec<u64>; 4])| {
+        let lanes = side.field.lanes;
+        let arrange = |words: &[u64], order: &[usize]| {
+            order.iter().flat_map(|at| &words[at * lanes..][..lanes]).copied().collect::<Vec<_>>()
+        };
+        let blocks =
+            got_order.par_chunks(BLOCK).zip(want_order.par_chunks(BLOCK)).enumerate().map(|(nth, (ours, theirs))| {
+                let linear = (!linear.is_empty()).then(|| arrange(linear, theirs));
+                let pairs = Pairs {
+                    got: &arrange(got, ours),
+                    want: &arrange(want, theirs),
+                    linear: linear.as_deref(),
+                    checked: None,
+                };
+                side.comparison.tally(nth * BLOCK * lanes, pairs)
+            });
+        total(blocks.collect())
+    };
+    Ok(sides.iter().zip(&columns).map(of_side).collect())
+}
+
+/// Compares each fetched output of `buffer` that has a counterpart in `want`, under `rule_for` its own rule.
+/// Returns the array, that rule and the tally.
+fn compare<'a>(
+    case: &'a Case,
+    store: &'a Store<'a>,
+    want: &'a [Option<Values<'a>>],
+    buffer: &'a Buffer,
+    rule_for: impl Fn(&Rule) -> Rule,
+) -> Result<Vec<(usize, Rule, Tally)>, Problem> {
+    let parts = |field: &'a Field| {
+        Some((field, field.check.as_ref()?, want[field.array].as_ref()?, store.after[field.array].as_ref()?))
+    };
+    let parts: Vec<_> = buffer.fields.iter().filter_map(parts).collect();
+    let rules: Vec<Rule> = parts.iter().map(|(_, check, ..)| rule_for(&check.rule)).collect();
+    let sides = parts.iter().zip(&rules).map(|(&(field, check, want, got), rule)| Side {
+        field,
+        comparison: Comparison { store, array: &case.arrays[field.array], check, rule, want },
+        got,
+    });
+    let tallies = tallies(buffer.elements(), &sides.collect::<Vec<_>>())?;
+    Ok(parts.iter().zip(rules).zip(tallies).map(|(((field, ..), rule), tally)| (field.array, rule, tally)).collect())
+}
+
+fn compare_held(
+    case: &Case,
+    store: &Store,
+    want: &[Held],
+    rule_for: impl Fn(&Rule) -> Rule,
+) -> Result<Vec<(usize, Rule, Tally)>, Problem> {
+    let mut values = vec![None; case.arrays.len()];
+    for (array, bytes) in want {
+        let scalar = case.arrays[*array].scalar;
+        values[*array] = Some(Values::held(bytes.clone(), scalar, scalar));
+    }
+    let of_buffer = case.buffers.iter().map(|buffer| compare(case, store, &values, buffer, &rule_for));
+    Ok(of_buffer.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// For each output, how the results `got` differ from `want`: under no tolerance, and whether under its own.
+/// Both hold every array on the device.
+pub fn differences(case: &Case, got: Vec<Held>, want: &[Held]) -> Result<Vec<(usize, Tally, bool)>, Stop> {
+    let mut store = Store::new(case)?;
+    got.into_iter().for_each(|(array, bytes)| store.after[array] = Some(bytes));
+    let exact = compare_held(case, &store, want, |rule| Rule { unordered: rule.unordered, ..Rule::default() })?;
+    let tolerant = compare_held(case, &store, want, Rule::clone)?;
+    Ok(exact
+        .into_iter()
+        .zip(tolerant)
+        .map(|((array, _, exact), (_, rule, tally))| (array, exact, tally.passes(&rule)))
+        .collect())
+}
+
+impl Execution<'_> {
+    pub(super) fn compare_unordered(&mut self, buffer: &Buffer, findings: &mut [Findings]) -> Result<(), Stop> {
+        self.fetch(buffer.fields[0].array)?;
+        for (array, _, tally) in compare(self.case, &self.store, &self.expected, buffer, Rule::clone)? {
+            let field = buffer.fields.iter().position(|field| field.array == array);
+            findings[field.expect("one of this buffer's")].tally = tally;
+        }
+        Ok(())
+    }
+
+    /// A failure for each array whose results in this pass do not pass for those `held`.
+    pub(super) fn compare_with(
+        &mut self,
+        held: &[Held],
+        rule_for: impl Fn(&Rule) -> Rule,
+        reason: Reason,
+    ) -> Result<Vec<Failure>, Stop> {
+        held.iter().try_for_each(|(array, _)| self.fetch(*array).map(drop))?;
+        let missed = compare_held(self.case, &self.store, held, rule_for)?
+            .into_iter()
+            .filter(|(_, rule, tally)| !tally.passes(rule));
+        let failure = |(array, rule, tally): (usize, Rule, Tally)| {
+            let array = &self.case.arrays[array];
+            let message = explain(&tally, &rule, &array.name, array.scalar, &array.shape, array.len());
+            Failure::new(reason, message).at(&array.name, tally.first_index())
+        };
+        Ok(missed.map(failure).collect())
+    }
+
+    /// An output's results, with zero where they are not checked and so may be anything.
+    pub(super) fn results(&mut self, field: &Field) -> Result<Held, Stop> {
+        let bytes = self.fetch(field.array)?;
+        let Some(check) = field.check.as_ref().filter(|check| check.only.is_some()) else {
+            return Ok((field.array, bytes));
+        };
+        let size = self.case.arrays[field.array].scalar.size();
+        let (store, mut kept) = (&self.store, Memory::zeroed(bytes.len())?);
+        in_pieces(&mut kept, 16 * BLOCK * size, |nth, out| {
+            let start = nth * 16 * BLOCK;
+            let checked = mask(store, check, start, out.len() / size)?.expect("it has a mask");
+            let values = out.chunks_mut(size).zip(bytes[start * size..].chunks(size)).zip(checked.iter());
+            values.filter(|(_, checked)| **checked != 0).for_each(|((out, value), _)| out.copy_from_slice(value));
+            Ok(())
+        })?;
+        Ok((field.array, Bytes::new(kept)))
+    }
+
+    pub(super) fn all_results(&mut self) -> Result<Vec<Held>, Stop> {
+        self.case.checks().map(|(field, _)| self.results(field)).collect()
+    }
+}

@@ -1,0 +1,267 @@
+//! Checks the forms that an argument takes, and lays values out as the API does.
+
+use super::case::{Address, Arg, Buffer, Pointer, Sampling, Value, ValueForm};
+use super::names::Checked;
+use super::resolve::{Resolver, required};
+use super::schema;
+use super::value::{At, Form, Plain};
+use crate::data::{Api, Layout, Type};
+use crate::problem::{Problem, Span, closest, counted, unknown};
+
+pub const ADDRESS_MODES: [(&str, Address); 5] = [
+    ("clamp_to_edge", Address::ClampToEdge),
+    ("clamp", Address::Clamp),
+    ("repeat", Address::Repeat),
+    ("mirrored_repeat", Address::MirroredRepeat),
+    ("none", Address::None),
+];
+
+/// The key that makes each kind of argument, and the keys that may go with it.
+const KINDS: [(&str, &[&str]); 9] = [
+    ("buffer", &["offset", "cast"]),
+    ("struct", &[]),
+    ("bytes", &[]),
+    ("local", &[]),
+    ("null", &[]),
+    ("sampler", &[]),
+    ("texture", &["filter", "address", "normalized"]),
+    ("surface", &[]),
+    ("tensor_map", &["box", "swizzle"]),
+];
+
+/// The buffer that each name passes, which a loop's `swap` changes.
+#[derive(Clone)]
+pub struct Targets<'a> {
+    buffers: &'a [Buffer],
+    passed: Vec<usize>,
+}
+
+impl<'a> Targets<'a> {
+    pub fn new(buffers: &'a [Buffer]) -> Self {
+        Self { buffers, passed: (0..buffers.len()).collect() }
+    }
+
+    pub fn swap(&mut self, a: usize, b: usize) {
+        self.passed.swap(a, b);
+    }
+}
+
+impl Resolver<'_> {
+    pub fn buffer_named(&self, name: &At<String>, targets: &Targets) -> Checked<usize> {
+        let text = self.names.text_at(name)?;
+        targets.buffers.iter().position(|buffer| buffer.name == text).ok_or_else(|| {
+            let mut message = unknown("buffer", &text, targets.buffers.iter().map(|buffer| buffer.name.as_str()));
+            if self.names.parameters.contains_key(&*text) {
+                message = format!("`{text}` is a parameter; pass its value with a type, as in {{ u32 = \"{text}\" }}");
+            }
+            Problem::new(&name.span, message)
+        })
+    }
+
+    fn target<'t>(&self, name: &At<String>, targets: &Targets<'t>) -> Checked<(usize, &'t Buffer)> {
+        let index = targets.passed[self.buffer_named(name, targets)?];
+        Ok((index, &targets.buffers[index]))
+    }
+
+    /// What one entry of `args` passes: one argument, or on OpenCL two for a texture.
+    pub fn args(&self, form: &At<Form<schema::Arg>>, targets: &Targets) -> Checked<Vec<Arg>> {
+        Ok(match (self.arg(form, targets)?.0, self.api) {
+            (Arg::Texture(image, sampling), Api::OpenCl) => vec![Arg::Image(image), Arg::Sampler(sampling)],
+            (Arg::Surface(image), Api::OpenCl) => vec![Arg::Image(image)],
+            (arg, _) => vec![arg],
+        })
+    }
+
+    /// An argument, with its alignment as a field of a struct.
+    fn arg(&self, form: &At<Form<schema::Arg>>, targets: &Targets) -> Checked<(Arg, usize)> {
+        let span = &form.span;
+        let table = match &form.value {
+            Form::Table(table) => table,
+            Form::Plain(Plain::Text(name)) => {
+                let (index, buffer) = self.target(&At { value: name.clone(), span: span.clone() }, targets)?;
+                let arg = match (buffer.image, self.api) {
+                    (None, _) => Arg::Pointer(Pointer { buffer: index, offset: 0, cast: false }),
+                    (Some(_), Api::OpenCl) => Arg::Image(index),
+                    (Some(_), Api::Cuda) if buffer.is_input() => {
+                        Arg::Texture(index, self.sampling(&None, &None, &None)?)
+                    }
+                    (Some(_), Api::Cuda) => Arg::Surface(index),
+                };
+                return Ok((arg, 8));
+            }
+            Form::Plain(_) => {
+                return Err(Problem::new(span, "a value needs its type, as in { u32 = 5 } or { f32 = 2.5 }"));
+            }
+        };
+        let keys = table.keys();
+        let values = table.values.iter().map(|(name, value)| self.value(name, value));
+        let mut values: Vec<_> = values.collect::<Checked<_>>()?;
+        let kind = KINDS.iter().find(|(key, _)| keys.contains(key));
+        let stray = kind.and_then(|(key, more)| Some((key, keys.iter().find(|it| it != &key && !more.contains(it))?)));
+        match (kind, stray, values.pop()) {
+            (_, Some((key, stray)), _) => Err(Problem::new(span, format!("`{stray}` does not go with `{key}`"))),
+            (None, _, Some(value)) if keys.is_empty() && values.is_empty() => Ok(value),
+            (Some(("struct", _)), _, None) => self.structure(required(&table.fields, "struct", "this", span)?, targets),
+            (Some((key, _)), _, None) => {
+                let align = if *key == "bytes" { 1 } else { 8 };
+                Ok((self.special(table, span, targets)?, align))
+            }
+            _ => Err(Problem::new(
+                span,
+                "an argument is one thing, such as { f32 = 2.5 }, { local = 1024 } or { buffer = \"x\" }",
+            )),
+        }
+    }
+
+    fn value(&self, name: &At<String>, value: &At<Plain>) -> Checked<(Arg, usize)> {
+        let element =
+            self.element_type(name).map_err(|problem| match closest(name, schema::Arg::KEYS.iter().copied()) {
+                Some(key) => Problem::new(&name.span, unknown("key", name, [key])),
+                None => problem,
+            })?;
+        let Type { scalar, lanes } = element;
+        let mut bytes = self.list(value, &value.span, scalar)?;
+        if !matches!(value.value, Plain::List(_)) {
+            bytes = bytes.repeat(lanes);
+        } else if bytes.len() != lanes * scalar.size() {
+            return Err(Problem::new(&value.span, format!("{element} takes {}", counted(lanes, "value"))));
+        }
+        let layout = element.layout(self.api);
+        bytes.resize(layout.size, 0);
+        Ok((Arg::Value(Value { bytes, form: ValueForm::Typed(element), handles: Vec::new() }), layout.align))
+    }
+
+    fn structure(&self, fields: &At<Vec<At<Form<schema::Arg>>>>, targets: &Targets) -> Checked<(Arg, usize)> {
+        let mut whole = Value { bytes: Vec::new(), form: ValueForm::Struct, handles: Vec::new() };
+        let mut layout = Layout::EMPTY;
+        for field in fields.iter() {
+            let (arg, align) = self.arg(field, targets)?;
+            let (bytes, handles) = match arg {
+                Arg::Value(Value { bytes, handles, .. }) => (bytes, handles),
+                Arg::Null => (vec![0; 8], Vec::new()),
+                Arg::Pointer(_) | Arg::Texture(..) | Arg::Surface(_) if self.api == Api::Cuda => {
+                    (vec![0; 8], vec![(0, arg)])
+                }
+                _ => {
+                    return Err(Problem::new(
+                        &field.span,
+                        format!("on {} this cannot be a field of a struct", self.api),
+                    ));
+                }
+            };
+            let offset = layout.append(Layout { size: bytes.len(), align });
+            whole.bytes.resize(offset, 0);
+            whole.bytes.extend(bytes);
+            whole.handles.extend(handles.into_iter().map(|(at, handle)| (offset + at, handle)));
+        }
+        if whole.bytes.is_empty() {
+            return Err(Problem::new(&fields.span, "a struct needs at least one field"));
+        }
+        whole.bytes.resize(layout.padded().size, 0);
+        Ok((Arg::Value(whole), layout.align))
+    }
+
+    /// Every kind that is neither a typed value nor a struct.
+    fn special(&self, table: &schema::Arg, span: &Span, targets: &Targets) -> Checked<Arg> {
+        let problem = |message: &str| Err(Problem::new(span, message));
+        let on_cuda = self.api == Api::Cuda;
+        if let Some(bytes) = &table.bytes {
+            let digits: String = self.names.text_at(bytes)?.split_whitespace().collect();
+            return match hex::decode(digits) {
+                Ok(bytes) if !bytes.is_empty() => {
+                    Ok(Arg::Value(Value { bytes, form: ValueForm::Raw, handles: Vec::new() }))
+                }
+                _ => problem("`bytes` are pairs of hexadecimal digits, such as \"01ff\""),
+            };
+        } else if let Some(size) = self.names.optional_size(&table.local)? {
+            return if size == 0 && !on_cuda {
+                problem("OpenCL cannot pass 0 bytes of local memory")
+            } else {
+                Ok(Arg::Local(size))
+            };
+        } else if let Some(sampler) = &table.sampler {
+            let sampling = self.sampling(&sampler.filter, &sampler.address, &sampler.normalized)?;
+            return if on_cuda {
+                problem("CUDA has no sampler; { texture = \"image\", … } serves both APIs")
+            } else {
+                Ok(Arg::Sampler(sampling))
+            };
+        }
+        let Some(name) =
+            [&table.buffer, &table.texture, &table.surface, &table.tensor_map].into_iter().flatten().next()
+        else {
+            return if table.null.as_ref().is_some_and(|null| null.value) {
+                Ok(Arg::Null)
+            } else {
+                problem("write { null = true }")
+            };
+        };
+        let (index, buffer) = self.target(name, targets)?;
+        let texel = buffer.element.filter(|it| it.scalar.size() < 8 && matches!(it.lanes, 1 | 2 | 4));
+        match (buffer.image, table.keys()[0]) {
+            (None, "buffer") => {
+                let elements =
+                    table.offset.as_ref().map_or(Ok(0), |offset| self.names.integer(offset, &offset.span))?;
+                let offset = elements.saturating_mul(buffer.stride as i128);
+                let cast = table.cast.as_ref().is_some_and(|cast| cast.value);
+                if offset.abs() > 1 << 40 {
+                    problem("the offset is past the limit of 1 TiB")
+                } else {
+                    Ok(Arg::Pointer(Pointer { buffer: index, offset: offset as isize, cast }))
+                }
+            }
+            (image, "texture") if image.is_some() || (on_cuda && texel.is_some()) => {
+                Ok(Arg::Texture(index, self.sampling(&table.filter, &table.address, &table.normalized)?))
+            }
+            (Some(_), "surface") => Ok(Arg::Surface(index)),
+            (None, "tensor_map") if on_cuda => self.tensor_map(table, span, index, buffer),
+            (_, "tensor_map") => problem("a tensor map is for a buffer, on CUDA"),
+            (_, "texture") => {
+                problem("a texture is on an image, or on CUDA on a buffer of 1, 2 or 4 lanes of up to 32 bits")
+            }
+            (_, "surface") => problem("a surface is on an image"),
+            _ => problem("an image has no pointer; pass its name alone"),
+        }
+    }
+
+    fn tensor_map(&self, table: &schema::Arg, span: &Span, index: usize, buffer: &Buffer) -> Checked<Arg> {
+        let tile = self.names.sizes(required(&table.tile, "box", "a tensor map", span)?, 5)?;
+        let swizzle = self.names.optional_size(&table.swizzle)?.unwrap_or(0);
+        let row_bytes = |shape: &[usize]| shape[shape.len() - 1] * buffer.stride;
+        let fault = match () {
+            () if buffer.element.is_none_or(|element| element.lanes > 1) => "a tensor map is of a buffer of scalars",
+            () if tile.len() != buffer.shape.len() => "the `box` needs a size for each axis of the buffer",
+            () if tile.iter().any(|size| !(1..=256).contains(size)) => "each size of the `box` is 1 to 256",
+            () if !matches!(swizzle, 0 | 32 | 64 | 128) => "`swizzle` is 0, 32, 64 or 128",
+            () if row_bytes(&tile) % 16 != 0 || (tile.len() > 1 && row_bytes(&buffer.shape) % 16 != 0) => {
+                "a row of the `box`, and of the buffer, must be a multiple of 16 bytes"
+            }
+            () if swizzle != 0 && row_bytes(&tile) > swizzle => {
+                "a row of the `box` cannot have more bytes than `swizzle`"
+            }
+            () => return Ok(Arg::TensorMap { buffer: index, tile, swizzle }),
+        };
+        Err(Problem::new(span, fault))
+    }
+
+    fn sampling(
+        &self,
+        filter: &Option<At<String>>,
+        address: &Option<At<String>>,
+        normalized: &Option<At<bool>>,
+    ) -> Checked<Sampling> {
+        let filters = [("nearest", false), ("linear", true)];
+        let sampling = Sampling {
+            linear: filter.as_ref().map_or(Ok(false), |word| self.names.keyword(word, "filter", &filters))?,
+            address: (address.as_ref())
+                .map_or(Ok(Address::ClampToEdge), |word| self.names.keyword(word, "address mode", &ADDRESS_MODES))?,
+            normalized: normalized.as_ref().is_some_and(|flag| flag.value),
+        };
+        match (sampling.address, address) {
+            (Address::Repeat | Address::MirroredRepeat, Some(word)) if !sampling.normalized => {
+                Err(Problem::new(&word.span, "an address mode that repeats needs `normalized = true`"))
+            }
+            _ => Ok(sampling),
+        }
+    }
+}

@@ -1,0 +1,355 @@
+//! A checked case for one API: paths found, parameters applied, expressions compiled, bytes laid out.
+
+use super::{ManifestFile, Requirement};
+use crate::compare::Rule;
+use crate::data::file::DataFile;
+use crate::data::random::Random;
+use crate::data::{Api, Scalar, Type, shape};
+use crate::expr::Program;
+use crate::outcome::Reason;
+use crate::problem::Span;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Case {
+    pub file: Arc<ManifestFile>,
+    /// What follows the file's name in the id.
+    pub suffix: String,
+    pub timeout: Duration,
+    pub requires: Vec<Requirement>,
+    pub xfail: Vec<Xfail>,
+    pub snapshot_per_device: bool,
+    pub kernel: Kernel,
+    /// If it has snapshots, the kernel of each API, all of which must agree on them.
+    pub kernels: Vec<Kernel>,
+    pub goal: Goal,
+    /// What expressions can read: host arrays, plain buffers, and the fields of structs.
+    pub arrays: Vec<Array>,
+    /// Images too.
+    pub buffers: Vec<Buffer>,
+    pub globals: Vec<(String, Arg)>,
+    /// With loops unrolled.
+    pub launches: Vec<Launch>,
+    pub bench: Bench,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Outputs,
+    /// There is no output: the launches must only end without harm.
+    Launches,
+    Builds,
+    FailsToBuild,
+}
+
+pub struct Xfail {
+    pub why: String,
+    pub reason: Option<Reason>,
+    pub device: Option<String>,
+}
+
+impl Xfail {
+    pub fn applies_to(&self, device: &str) -> bool {
+        self.device.as_ref().is_none_or(|text| device.to_lowercase().contains(&text.to_lowercase()))
+    }
+
+    pub fn excuses(&self, device: &str, reason: Reason) -> bool {
+        let by_default = !matches!(reason, Reason::Build | Reason::Signature);
+        self.applies_to(device) && self.reason.map_or(by_default, |named| named == reason)
+    }
+}
+
+/// What to build.
+#[derive(Clone)]
+pub struct Kernel {
+    pub code: Code,
+    pub language: Language,
+    pub defines: Vec<(String, String)>,
+    pub options: Vec<String>,
+    /// Where headers are looked for, in order.
+    pub include: Vec<PathBuf>,
+    /// Each entry that the case uses, once.
+    pub entries: Vec<String>,
+}
+
+#[derive(Clone)]
+pub enum Code {
+    File(PathBuf),
+    Inline { text: String, file: Arc<ManifestFile>, span: Span },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Language {
+    OpenClC,
+    Spirv,
+    OpenClBinary,
+    CudaCpp,
+    Ptx,
+    /// A cubin or a fatbin.
+    CudaBinary,
+}
+
+impl Language {
+    pub fn api(self) -> Api {
+        match self {
+            Self::OpenClC | Self::Spirv | Self::OpenClBinary => Api::OpenCl,
+            Self::CudaCpp | Self::Ptx | Self::CudaBinary => Api::Cuda,
+        }
+    }
+
+    /// Whether it goes through the preprocessor.
+    pub fn is_source(self) -> bool {
+        matches!(self, Self::OpenClC | Self::CudaCpp)
+    }
+}
+
+pub struct Array {
+    pub name: String,
+    pub scalar: Scalar,
+    /// With the lanes as the last axis, if there are several.
+    pub shape: Vec<usize>,
+    pub init: Option<Source>,
+}
+
+impl Array {
+    pub fn len(&self) -> usize {
+        shape::count(&self.shape)
+    }
+}
+
+/// Where an array's values come from.
+pub enum Source {
+    /// Dense bytes, repeated as often as it takes.
+    Cycle(Vec<u8>),
+    Random(Random),
+    Expression(Program),
+    /// An integer expression that gives bit patterns.
+    Bits(Program),
+    File {
+        file: DataFile,
+        stored_as: Scalar,
+        span: Span,
+    },
+}
+
+impl Source {
+    pub fn program(&self) -> Option<&Program> {
+        match self {
+            Self::Expression(program) | Self::Bits(program) => Some(program),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intent {
+    In,
+    Out,
+    InOut,
+    Scratch,
+}
+
+pub struct Buffer {
+    pub name: String,
+    /// Absent for a struct.
+    pub element: Option<Type>,
+    /// In elements, without lanes.
+    pub shape: Vec<usize>,
+    /// Bytes from one element to the next on the device.
+    pub stride: usize,
+    /// A buffer that is no struct has one.
+    pub fields: Vec<Field>,
+    pub image: Option<Image>,
+}
+
+impl Buffer {
+    pub fn elements(&self) -> usize {
+        shape::count(&self.shape)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.elements() * self.stride
+    }
+
+    pub fn is_input(&self) -> bool {
+        self.fields.iter().all(|field| field.intent == Intent::In)
+    }
+}
+
+pub struct Field {
+    /// Its place in [`Case::arrays`].
+    pub array: usize,
+    /// Bytes from the start of an element.
+    pub offset: usize,
+    /// Scalars in each element.
+    pub lanes: usize,
+    pub intent: Intent,
+    /// Present for an output.
+    pub check: Option<Check>,
+}
+
+pub struct Check {
+    pub expect: Expect,
+    pub rule: Rule,
+    /// The `abs` and `rel` bounds, if either varies by element.
+    pub varying: Option<[Program; 2]>,
+    pub only: Option<Program>,
+    pub asserts: Vec<Program>,
+}
+
+pub enum Expect {
+    Values(Source),
+    /// What this array holds after the launches.
+    SameAs(usize),
+    Snapshot,
+    OnlyAsserts,
+}
+
+impl Check {
+    /// Every expression in it.
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        let expected = if let Expect::Values(source) = &self.expect { source.program() } else { None };
+        expected.into_iter().chain(self.varying.iter().flatten()).chain(&self.only).chain(&self.asserts)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Image {
+    pub normalized: bool,
+    pub layered: bool,
+    /// One of OpenCL's `CL_RGBA` and the like.
+    pub order: u32,
+}
+
+#[derive(Clone)]
+pub struct Launch {
+    pub entry: String,
+    /// In work-items, x first.
+    pub global: Vec<usize>,
+    pub local: Option<Vec<usize>>,
+    pub offset: Option<Vec<usize>>,
+    pub shared: usize,
+    pub cluster: Option<Vec<usize>>,
+    pub cooperative: bool,
+    pub repeat: usize,
+    /// One for each of the kernel's parameters.
+    pub args: Vec<Arg>,
+}
+
+/// Buffers and images go by their place in [`Case::buffers`].
+#[derive(Clone)]
+pub enum Arg {
+    Pointer(Pointer),
+    Null,
+    Local(usize),
+    Value(Value),
+    Image(usize),
+    Sampler(Sampling),
+    Texture(usize, Sampling),
+    Surface(usize),
+    TensorMap { buffer: usize, tile: Vec<usize>, swizzle: usize },
+}
+
+#[derive(Clone, Copy)]
+pub struct Pointer {
+    pub buffer: usize,
+    /// In bytes.
+    pub offset: isize,
+    pub cast: bool,
+}
+
+#[derive(Clone)]
+pub struct Value {
+    pub bytes: Vec<u8>,
+    pub form: ValueForm,
+    /// The pointers, textures and surfaces in a struct, each with the offset of its 8 bytes.
+    pub handles: Vec<(usize, Arg)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ValueForm {
+    Typed(Type),
+    Struct,
+    Raw,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    pub linear: bool,
+    pub address: Address,
+    pub normalized: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Address {
+    None,
+    ClampToEdge,
+    Clamp,
+    Repeat,
+    MirroredRepeat,
+}
+
+impl Arg {
+    /// Calls `visit` for each buffer that it gives the kernel, with the pointer's offset.
+    pub fn each_buffer(&self, visit: &mut impl FnMut(usize, isize)) {
+        match self {
+            Self::Pointer(pointer) => visit(pointer.buffer, pointer.offset),
+            Self::Value(value) => value.handles.iter().for_each(|(_, handle)| handle.each_buffer(visit)),
+            Self::Image(buffer) | Self::Texture(buffer, _) | Self::Surface(buffer) | Self::TensorMap { buffer, .. } => {
+                visit(*buffer, 0);
+            }
+            Self::Null | Self::Local(_) | Self::Sampler(_) => {}
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Bench {
+    pub bytes: Option<f64>,
+    pub flops: Option<f64>,
+    pub items: Option<f64>,
+    pub subtract: Option<String>,
+}
+
+impl Case {
+    pub fn api(&self) -> Api {
+        self.kernel.language.api()
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.buffers.iter().flat_map(|buffer| &buffer.fields)
+    }
+
+    pub fn checks(&self) -> impl Iterator<Item = (&Field, &Check)> {
+        self.fields().filter_map(|field| Some((field, field.check.as_ref()?)))
+    }
+
+    /// The arguments of every launch, and what module variables are set to.
+    pub fn args(&self) -> impl Iterator<Item = &Arg> {
+        self.launches.iter().flat_map(|launch| &launch.args).chain(self.globals.iter().map(|(_, arg)| arg))
+    }
+
+    /// The sources of all initial and expected values.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        let expected = self.checks().filter_map(|(_, check)| match &check.expect {
+            Expect::Values(source) => Some(source),
+            _ => None,
+        });
+        self.arrays.iter().filter_map(|array| array.init.as_ref()).chain(expected)
+    }
+
+    pub fn data_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.sources().filter_map(|source| if let Source::File { file, .. } = source { Some(&file.path) } else { None })
+    }
+
+    /// Every expression that has a value at each element.
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        let inits = self.arrays.iter().filter_map(|array| array.init.as_ref()?.program());
+        inits.chain(self.checks().flat_map(|(_, check)| check.programs()))
+    }
+
+    pub fn device_bytes(&self) -> usize {
+        self.buffers.iter().map(Buffer::bytes).sum()
+    }
+}

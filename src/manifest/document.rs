@@ -1,0 +1,212 @@
+//! One manifest file, and the cases that its `[[case]]` entries and its matrix make.
+
+use super::names::DeviceSizes;
+use super::parse::{self, Damage};
+use super::project::{self, Project};
+use super::schema::{Manifest, entries};
+use super::value::{At, Form, Plain, items};
+use super::{Case, resolve};
+use crate::data::{Api, Number};
+use crate::problem::{Problem, Span};
+use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_CASES: usize = 100_000;
+
+/// A manifest's text and surroundings: all that a worker needs to resolve the same cases again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ManifestFile {
+    /// Absolute.
+    pub path: PathBuf,
+    /// The path as messages give it.
+    pub shown: String,
+    /// The path under `cases` without `.toml`, with which its ids begin.
+    pub name: String,
+    pub text: String,
+    pub project: Project,
+    pub overrides: Vec<Override>,
+}
+
+/// A parameter's value from the command line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Override {
+    pub name: String,
+    pub value: String,
+}
+
+impl ManifestFile {
+    pub fn read_text(path: &Path) -> Result<String, String> {
+        let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
+        let len = file.metadata().map_err(|error| error.to_string())?.len();
+        if len > MAX_BYTES {
+            return Err(format!("it has {len} bytes, past the limit of 64 MiB of TOML; put large data in a .npy file"));
+        }
+        let mut text = String::with_capacity(len as usize + 1);
+        file.take(MAX_BYTES)
+            .read_to_string(&mut text)
+            .map_err(|error| format!("{error}; TOML must be saved as UTF-8"))?;
+        text.drain(..text.len() - project::without_mark(&text).len());
+        Ok(text)
+    }
+
+    pub fn render(&self, problems: &[Problem]) -> String {
+        let mut problems: Vec<&Problem> = problems.iter().collect::<HashSet<_>>().into_iter().collect();
+        problems.sort_by_key(|problem| (problem.span.start, &problem.message));
+        problems.iter().take(50).map(|problem| problem.render(&self.shown, &self.text)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// The file as one `[[case]]` sees it, or the whole file if it has none.
+pub struct Variant {
+    pub manifest: Manifest,
+    pub span: Span,
+    /// The number of its first case within the file.
+    first: usize,
+}
+
+/// A parsed manifest. Its cases are numbered from 0.
+pub struct Document {
+    pub file: Arc<ManifestFile>,
+    variants: Vec<Variant>,
+    count: usize,
+}
+
+impl Document {
+    pub fn parse(file: Arc<ManifestFile>) -> Result<Self, Vec<Problem>> {
+        let mut damage = Damage::default();
+        let mut document = Self { file: file.clone(), variants: Vec::new(), count: 0 };
+        for (mut manifest, span) in parse::manifests(&file.text, &mut damage) {
+            file.overrides.iter().for_each(|new| apply(new, &mut manifest));
+            let count = check_parameters(&manifest, &mut damage.problems);
+            document.variants.push(Variant { manifest, span, first: document.count });
+            document.count += count;
+        }
+        if damage.problems.is_empty() {
+            document.check_ids(&mut damage.problems);
+        }
+        if damage.problems.is_empty() {
+            return Ok(document);
+        }
+        if document.count > 0 {
+            let more = document.apis(0).into_iter().filter_map(|api| document.resolve(0, api, None).err()).flatten();
+            damage.problems.extend(more.filter(|problem| !damage.emptied.contains(&problem.span)));
+        }
+        Err(damage.problems)
+    }
+
+    fn check_ids(&self, problems: &mut Vec<Problem>) {
+        let mut seen = HashSet::new();
+        if let Some(twice) = (0..self.count).find(|&index| self.count > 1 && !seen.insert(self.suffix(index))) {
+            let Variant { manifest, .. } = self.variant(twice);
+            let span = manifest.name.as_ref().map(|name| &name.span).or(manifest.matrix.as_ref().map(|it| &it.span));
+            problems.push(Problem::new(span.unwrap_or(&(0..0)), format!("two cases have the id `{}`", self.id(twice))));
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn variant(&self, index: usize) -> &Variant {
+        &self.variants[self.variants.partition_point(|variant| variant.first <= index) - 1]
+    }
+
+    /// The matrix's parameters in this case. The last axis varies fastest.
+    pub fn combination(&self, index: usize) -> Vec<(&At<String>, &Plain, &Span)> {
+        let variant = self.variant(index);
+        let (mut stride, number) = (combinations(&variant.manifest), index - variant.first);
+        let mut chosen = Vec::new();
+        for (name, axis) in entries(&variant.manifest.matrix) {
+            stride /= axis.len();
+            let choice = &axis[number / stride % axis.len()];
+            match &choice.value {
+                Form::Plain(value) => chosen.push((name, value, &choice.span)),
+                Form::Table(several) => chosen.extend(several.iter().map(|(name, it)| (name, &it.value, &it.span))),
+            }
+        }
+        chosen
+    }
+
+    /// What follows the file's name in a case's id.
+    pub fn suffix(&self, index: usize) -> String {
+        let name = self.variant(index).manifest.name.as_ref();
+        let pairs: Vec<String> =
+            self.combination(index).iter().map(|(name, value, _)| format!("{}={}", name.value, spell(value))).collect();
+        let pairs = if pairs.is_empty() { String::new() } else { format!("[{}]", pairs.join(",")) };
+        name.map_or_else(String::new, |name| format!("/{}", name.value)) + &pairs
+    }
+
+    pub fn id(&self, index: usize) -> String {
+        self.file.name.clone() + &self.suffix(index)
+    }
+
+    pub fn tags(&self, index: usize) -> Vec<String> {
+        items(&self.variant(index).manifest.tags).into_iter().map(|(tag, _)| tag.clone()).collect()
+    }
+
+    /// The APIs that a case has a source for.
+    pub fn apis(&self, index: usize) -> Vec<Api> {
+        resolve::apis(self, index)
+    }
+
+    /// Without a `device`, sizes that depend on one take typical values.
+    pub fn resolve(&self, index: usize, api: Api, device: Option<DeviceSizes>) -> Result<Case, Vec<Problem>> {
+        resolve::case(self, index, api, device)
+    }
+}
+
+/// A plain value as ids and `{name}` give it.
+pub fn spell(value: &Plain) -> String {
+    match value {
+        Plain::Bool(value) => value.to_string(),
+        Plain::Int(value) => value.to_string(),
+        Plain::Float(value) => Number::Real(*value).to_string(),
+        Plain::Text(text) => text.clone(),
+        Plain::List(_) => "…".into(),
+    }
+}
+
+/// Makes the parameter an axis with one value, so that the id, and with it the snapshot, is another.
+fn apply(new: &Override, manifest: &mut Manifest) {
+    let value = At::from(Form::Plain(Plain::Text(new.value.clone())));
+    let was_parameter = manifest.params.as_mut().and_then(|params| params.shift_remove(new.name.as_str())).is_some();
+    let matrix = manifest.matrix.get_or_insert_default();
+    if was_parameter || matrix.contains_key(new.name.as_str()) {
+        matrix.insert(new.name.clone().into(), vec![value].into());
+    }
+}
+
+fn combinations(manifest: &Manifest) -> usize {
+    entries(&manifest.matrix).fold(1, |count, (_, axis)| count.saturating_mul(axis.len()))
+}
+
+/// The number of cases that the matrix makes, or 0 if it is at fault.
+fn check_parameters(manifest: &Manifest, problems: &mut Vec<Problem>) -> usize {
+    const LOOSE_KEYS: [&str; 7] = ["version", "description", "tags", "timeout", "requires", "xfail", "snapshot"];
+    let names = entries(&manifest.params).map(|(name, _)| (name, "params"));
+    for (name, table) in names.chain(entries(&manifest.matrix).map(|(name, _)| (name, "matrix"))) {
+        if LOOSE_KEYS.contains(&name.as_str()) {
+            let message = format!("`{}` has slipped under [{table}]; move it above the first table", name.value);
+            problems.push(Problem::new(&name.span, message));
+        }
+    }
+    for (name, axis) in entries(&manifest.matrix) {
+        if axis.is_empty() {
+            problems
+                .push(Problem::new(&axis.span, format!("the axis `{}` is empty, so nothing would run", name.value)));
+        } else if manifest.params.as_ref().is_some_and(|params| params.contains_key(name)) {
+            problems.push(Problem::new(&name.span, format!("`{}` is in both [params] and [matrix]", name.value)));
+        }
+    }
+    match (combinations(manifest), &manifest.matrix) {
+        (count, Some(matrix)) if count > MAX_CASES => {
+            problems.push(Problem::new(&matrix.span, "the matrix makes more cases than the limit of 100,000"));
+            0
+        }
+        (count, _) => count,
+    }
+}

@@ -1,0 +1,191 @@
+//! The names that a case defines, and the reading of values that may use them.
+
+use super::case::Array;
+use super::document::spell;
+use super::value::{At, Plain};
+use crate::data::Number;
+use crate::expr::{self, ConstantError, Name, Program, Scope, Target};
+use crate::problem::{Problem, Span, unknown};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+pub type Checked<T> = Result<T, Problem>;
+
+/// What `device_units`, `device_max_group` and `device_local_bytes` stand for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct DeviceSizes {
+    pub units: usize,
+    pub max_group: usize,
+    pub local_bytes: usize,
+}
+
+#[derive(Clone)]
+pub struct Parameter {
+    /// Absent if it is only text, or an expression that needs an element.
+    pub number: Option<Number>,
+    /// What `{name}` gives.
+    pub text: String,
+}
+
+pub struct Names {
+    pub parameters: IndexMap<String, Parameter>,
+    pub arrays: IndexMap<String, Array>,
+    device: DeviceSizes,
+}
+
+impl Scope for Names {
+    fn lookup(&self, name: &str) -> Option<Name<'_>> {
+        if let Some(parameter) = self.parameters.get(name) {
+            return Some(parameter.number.map_or(Name::Text(&parameter.text), Name::Number));
+        } else if let Some((id, _, array)) = self.arrays.get_full(name) {
+            return Some(Name::Array { id, kind: array.scalar.kind(), shape: &array.shape });
+        }
+        let size = match name {
+            "device_units" => self.device.units,
+            "device_max_group" => self.device.max_group,
+            "device_local_bytes" => self.device.local_bytes,
+            _ => return None,
+        };
+        Some(Name::Number(Number::Int(size as i128)))
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.parameters.keys().chain(self.arrays.keys()).map(String::as_str).collect()
+    }
+}
+
+impl Names {
+    pub fn new<'a>(
+        parameters: impl Iterator<Item = (&'a At<String>, &'a Plain, &'a Span)>,
+        device: Option<DeviceSizes>,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
+        let device = device.unwrap_or(DeviceSizes { units: 16, max_group: 1024, local_bytes: 64 << 10 });
+        let mut names = Self { parameters: IndexMap::new(), arrays: IndexMap::new(), device };
+        let mut spans = IndexMap::new();
+        for (name, value, span) in parameters {
+            let number = match value {
+                Plain::Bool(value) => Some(Number::Int((*value).into())),
+                Plain::Int(value) => Some(Number::Int(*value)),
+                Plain::Float(value) => Some(Number::Real(*value)),
+                Plain::Text(text) => Number::parse(text),
+                Plain::List(_) => {
+                    problems.push(Problem::new(span, "a parameter is one value; a list of values belongs in [matrix]"));
+                    continue;
+                }
+            };
+            names.parameters.insert(name.value.clone(), Parameter { number, text: spell(value) });
+            spans.insert(name.as_str(), span);
+        }
+        for (index, span) in spans.into_values().enumerate() {
+            let Parameter { number: None, text } = &names.parameters[index] else { continue };
+            // Text that is not arithmetic may be C, where a brace is just a brace.
+            let text = names.text(text, span).map_or_else(|_| text.clone(), Cow::into_owned);
+            names.parameters[index] = match expr::constant(&text, &names, true) {
+                Ok(number) => {
+                    // "n / 2" must give 500 where a define needs an array's size, not 500.0.
+                    let whole = number.whole().filter(|whole| !text.contains('.') && whole.abs() < 1 << 53);
+                    Parameter { number: Some(number), text: whole.map_or(number, Number::Int).to_string() }
+                }
+                Err(ConstantError::Unreadable(_)) => Parameter { number: None, text },
+                Err(ConstantError::Wrong(message)) => {
+                    problems.push(Problem::new(span, message));
+                    Parameter { number: Some(Number::Int(1)), text }
+                }
+            };
+        }
+        names
+    }
+
+    /// Replaces `{name}` with the parameter's value, and `{{` with a brace.
+    pub fn text<'a>(&self, text: &'a str, span: &Span) -> Checked<Cow<'a, str>> {
+        if !text.contains(['{', '}']) {
+            return Ok(text.into());
+        }
+        let (mut done, mut rest) = (String::new(), text);
+        let mut open = 0usize;
+        while let Some(at) = rest.find(['{', '}']) {
+            done += &rest[..at];
+            rest = &rest[at..];
+            if let Some(after) = rest.strip_prefix("{{") {
+                (done, rest, open) = (done + "{", after, open + 1);
+            } else if let Some(after) = rest.strip_prefix('}') {
+                // A closing brace may be doubled or not. Two are two only where two are open.
+                let doubled = open < 2 || rest.matches('}').count() >= 2 * open;
+                rest = after.strip_prefix('}').filter(|_| doubled).unwrap_or(after);
+                (done, open) = (done + "}", open.saturating_sub(1));
+            } else {
+                let (name, after) = rest[1..].split_once('}').unwrap_or((&rest[1..], ""));
+                let Some(parameter) = self.parameters.get(name).filter(|_| rest.contains('}')) else {
+                    let message = unknown("parameter", name, self.parameters.keys().map(String::as_str));
+                    return Err(Problem::new(span, message + " (write `{{` for a brace)"));
+                };
+                (done, rest) = (done + &parameter.text, after);
+            }
+            if done.len() > 1 << 20 {
+                return Err(Problem::new(span, "parameters expand this text past the limit of 1 MiB"));
+            }
+        }
+        Ok((done + rest).into())
+    }
+
+    pub fn text_at<'a>(&self, text: &'a At<String>) -> Checked<Cow<'a, str>> {
+        self.text(text, &text.span)
+    }
+
+    /// The choice that `word` names, in any letter case.
+    pub fn keyword<T: Copy>(&self, word: &At<String>, what: &str, choices: &[(&str, T)]) -> Checked<T> {
+        let text = self.text_at(word)?;
+        let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        let error = || Problem::new(&word.span, unknown(what, &text, choices.iter().map(|(name, _)| *name)));
+        choice.map(|&(_, choice)| choice).ok_or_else(error)
+    }
+
+    fn constant(&self, value: &Plain, span: &Span, size: bool) -> Checked<Number> {
+        match value {
+            Plain::Int(value) => Ok(Number::Int(*value)),
+            Plain::Float(value) => Ok(Number::Real(*value)),
+            Plain::Bool(value) if !size => Ok(Number::Int((*value).into())),
+            Plain::Text(text) => {
+                expr::constant(&self.text(text, span)?, self, size).map_err(|error| Problem::new(span, error.message()))
+            }
+            _ => Err(Problem::new(span, "expected one number or expression")),
+        }
+    }
+
+    pub fn number(&self, value: &Plain, span: &Span) -> Checked<Number> {
+        self.constant(value, span, false)
+    }
+
+    /// A whole number that may be negative.
+    pub fn integer(&self, value: &Plain, span: &Span) -> Checked<i128> {
+        let number = self.constant(value, span, true)?;
+        let hint = "is not a whole number; `//` divides integers, and `ceil_div` rounds up";
+        number.whole().ok_or_else(|| Problem::new(span, format!("{number} {hint}")))
+    }
+
+    pub fn size(&self, value: &Plain, span: &Span) -> Checked<usize> {
+        match self.integer(value, span)? {
+            size if size < 0 => Err(Problem::new(span, format!("a size cannot be negative, and this is {size}"))),
+            size => Ok(size.try_into().unwrap_or(usize::MAX)),
+        }
+    }
+
+    pub fn optional_size(&self, value: &Option<At<Plain>>) -> Checked<Option<usize>> {
+        value.as_ref().map(|value| self.size(value, &value.span)).transpose()
+    }
+
+    /// One size or a list of at most `most`.
+    pub fn sizes(&self, value: &At<Plain>, most: usize) -> Checked<Vec<usize>> {
+        let items = value.value.items(&value.span);
+        if items.is_empty() || items.len() > most {
+            return Err(Problem::new(&value.span, format!("expected 1 to {most} sizes, found {}", items.len())));
+        }
+        items.into_iter().map(|(item, span)| self.size(item, span)).collect()
+    }
+
+    pub fn program(&self, text: &str, span: &Span, shape: &[usize], target: Target) -> Checked<Program> {
+        Program::compile(&self.text(text, span)?, span, self, shape, target)
+    }
+}

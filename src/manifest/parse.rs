@@ -1,0 +1,156 @@
+//! From text to the schema's types: merges each `[[case]]` over the file, and finds every error, not only the first.
+
+use super::VERSION;
+use super::schema::Manifest;
+use crate::problem::{Problem, Span, closest, unknown};
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+const MAX_PROBLEMS: usize = 20;
+
+/// What was wrong with a file's syntax or keys.
+#[derive(Default)]
+pub struct Damage {
+    pub problems: Vec<Problem>,
+    /// Tables and lists that lost an entry so that reading could go on. What they now lack is no news.
+    pub emptied: Vec<Span>,
+}
+
+fn problem(error: &toml::de::Error) -> Problem {
+    Problem::new(&error.span().unwrap_or(0..0), error.message())
+}
+
+/// One manifest for each `[[case]]`, or one for the file. With damage, they are only good for finding more.
+pub fn manifests(text: &str, damage: &mut Damage) -> Vec<(Manifest, Span)> {
+    let (table, errors) = DeTable::parse_recoverable(text);
+    let mut table = table.into_inner();
+    if let Some(version) = table.get("version")
+        && let Some(number) = version.get_ref().as_integer().filter(|number| number.as_str().parse() != Ok(VERSION))
+    {
+        let message = format!("this is format version {}, and this kerncase reads only {VERSION}", number.as_str());
+        damage.problems.push(Problem::new(&version.span(), message));
+        return Vec::new();
+    }
+    if !errors.is_empty() {
+        damage.problems.extend(errors.iter().take(MAX_PROBLEMS).map(problem));
+        damage.problems.dedup_by_key(|problem| text[..problem.span.start.min(text.len())].rfind('\n'));
+        return Vec::new();
+    }
+    let Some(cases) = table.remove("case") else {
+        let again = || DeTable::parse_recoverable(text).0.into_inner();
+        let manifest: Option<Manifest> = read(table, again, damage);
+        if let Some(name) = manifest.as_ref().and_then(|manifest| manifest.name.as_ref()) {
+            damage
+                .problems
+                .push(Problem::new(&name.span, "only a [[case]] has a `name`; the file has a `description`"));
+        }
+        return Vec::from_iter(manifest.map(|manifest| (manifest, 0..0)));
+    };
+    let Some(list) = cases.get_ref().as_array().filter(|list| !list.is_empty()) else {
+        damage.problems.push(Problem::new(&cases.span(), "write each named case as [[case]], with a `name`"));
+        return Vec::new();
+    };
+    let mut manifests = Vec::new();
+    for case in list {
+        let named = |case: &&DeTable| case.contains_key("name") && !case.contains_key("case");
+        let Some(overrides) = case.get_ref().as_table().filter(named) else {
+            damage.problems.push(Problem::new(&case.span(), "a [[case]] needs a `name`, and cannot hold other cases"));
+            continue;
+        };
+        let merged = || {
+            let mut merged = table.clone();
+            merge(&mut merged, overrides);
+            merged
+        };
+        manifests.extend(read(merged(), merged, damage).map(|manifest| (manifest, case.span())));
+        if damage.problems.len() >= MAX_PROBLEMS {
+            break;
+        }
+    }
+    manifests
+}
+
+fn merge<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
+    for (key, value) in overrides {
+        let name: &str = key.get_ref();
+        // Users' own names in these tables may be anything, `init` too.
+        let holds_names = matches!(name, "buffers" | "images" | "host" | "fields");
+        match (base.get_mut(name).map(Spanned::get_mut), value.get_ref()) {
+            (Some(DeValue::Table(old)), DeValue::Table(new)) if holds_names => merge_named(old, new),
+            (Some(DeValue::Table(old)), DeValue::Table(new)) if !matches!(name, "init" | "expect" | "tolerance") => {
+                merge(old, new);
+            }
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+fn merge_named<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
+    for (key, value) in overrides {
+        match (base.get_mut(key).map(Spanned::get_mut), value.get_ref()) {
+            (Some(DeValue::Table(old)), DeValue::Table(new)) => merge(old, new),
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// Deserializes `table`. serde stops at the first error, so each is mended in a fresh copy before the next try.
+pub fn read<'a, T: DeserializeOwned>(
+    table: DeTable<'a>,
+    again: impl Fn() -> DeTable<'a>,
+    damage: &mut Damage,
+) -> Option<T> {
+    let attempt = |table| T::deserialize(Deserializer::from(Spanned::new(0..0, table)));
+    let mut result = attempt(table);
+    let mut mended = None;
+    for _ in 0..MAX_PROBLEMS {
+        let mut found = match result {
+            Ok(value) => return Some(value),
+            Err(error) => problem(&error),
+        };
+        let mut likely = None;
+        if let Some((key, known)) = found.message.strip_prefix("unknown field `").and_then(|m| m.split_once("`, ")) {
+            let known = || known.split('`').skip(1).step_by(2);
+            likely = closest(key, known()).map(str::to_owned);
+            found.message = unknown("key", key, known());
+        }
+        let table = mended.get_or_insert_with(&again);
+        let went_on = mend_table(table, &(0..0), &found.span, likely.as_deref(), &mut damage.emptied);
+        if !damage.problems.contains(&found) {
+            damage.problems.push(found);
+        }
+        if !went_on {
+            break;
+        }
+        result = attempt(table.clone());
+    }
+    None
+}
+
+/// Renames the key at `fault` to `likely`, or else removes the entry that holds the fault.
+fn mend_table(table: &mut DeTable, span: &Span, fault: &Span, likely: Option<&str>, emptied: &mut Vec<Span>) -> bool {
+    let Some((key, _)) = table.iter().find(|(key, value)| key.span() == *fault || value.span() == *fault) else {
+        return table.iter_mut().any(|(_, value)| mend_value(value, fault, likely, emptied));
+    };
+    let key = key.clone();
+    match (table.remove(&key), likely.filter(|likely| !table.contains_key(*likely))) {
+        (Some(value), Some(likely)) => drop(table.insert(Spanned::new(key.span(), likely.to_owned().into()), value)),
+        _ => emptied.push(span.clone()),
+    }
+    true
+}
+
+fn mend_value(value: &mut Spanned<DeValue>, fault: &Span, likely: Option<&str>, emptied: &mut Vec<Span>) -> bool {
+    let span = value.span();
+    match value.get_mut() {
+        DeValue::Table(table) => mend_table(table, &span, fault, likely, emptied),
+        DeValue::Array(list) if list.iter().any(|item| item.span() == *fault) => {
+            *list = list.iter().filter(|item| item.span() != *fault).cloned().collect();
+            emptied.push(span);
+            true
+        }
+        DeValue::Array(list) => list.iter_mut().any(|item| mend_value(item, fault, likely, emptied)),
+        _ => false,
+    }
+}

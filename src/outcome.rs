@@ -1,0 +1,248 @@
+//! What became of a case on a device.
+
+use crate::problem::Problem;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::time::Duration;
+
+/// Why a case failed. Where several hold, the earliest is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// The kernel did not compile, or compiled where it must not.
+    Build,
+    /// The entry is missing, or the arguments do not fit its parameters.
+    Signature,
+    /// The device cannot make this launch or hold these buffers.
+    Launch,
+    /// The kernel faulted, or the process that ran it died.
+    Crash,
+    /// The case outlasted its timeout.
+    Timeout,
+    /// The kernel wrote outside a buffer.
+    OutOfBounds,
+    /// An `in` buffer changed.
+    InputModified,
+    /// A checked element of an `out` buffer was never written.
+    Unwritten,
+    /// A result is wrong.
+    Mismatch,
+    /// A sanitizer found a race, a stray access or an uninitialized value.
+    Sanitizer,
+    /// A result changed from one run to the next.
+    Unstable,
+    /// An output has no snapshot yet.
+    SnapshotNew,
+    /// An output differs from its snapshot, or the snapshot cannot be read.
+    SnapshotChanged,
+    /// A case with `xfail` passed.
+    UnexpectedPass,
+}
+
+impl Reason {
+    pub(crate) const ALL: [Self; 14] = [
+        Self::Build,
+        Self::Signature,
+        Self::Launch,
+        Self::Crash,
+        Self::Timeout,
+        Self::OutOfBounds,
+        Self::InputModified,
+        Self::Unwritten,
+        Self::Mismatch,
+        Self::Sanitizer,
+        Self::Unstable,
+        Self::SnapshotNew,
+        Self::SnapshotChanged,
+        Self::UnexpectedPass,
+    ];
+
+    /// The word that JSON results and `xfail` use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Build => "build",
+            Self::Signature => "signature",
+            Self::Launch => "launch",
+            Self::Crash => "crash",
+            Self::Timeout => "timeout",
+            Self::OutOfBounds => "out-of-bounds",
+            Self::InputModified => "input-modified",
+            Self::Unwritten => "unwritten",
+            Self::Mismatch => "mismatch",
+            Self::Sanitizer => "sanitizer",
+            Self::Unstable => "unstable",
+            Self::SnapshotNew => "snapshot-new",
+            Self::SnapshotChanged => "snapshot-changed",
+            Self::UnexpectedPass => "unexpected-pass",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The verdict on a case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// Every check held.
+    Pass,
+    /// See the [`Reason`].
+    Fail,
+    /// The device lacks what the case requires, or there is no device for it.
+    Skip,
+    /// It failed as its `xfail` says it does.
+    Xfail,
+    /// The manifest is at fault.
+    #[default]
+    Invalid,
+}
+
+/// The result of one case on one device. It is also a line of `--format json`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The manifest's path.
+    pub file: String,
+    /// The case's id, such as `saxpy[n=1000]`.
+    pub id: String,
+    /// The API and the device's name; absent if the case reached no device.
+    pub device: Option<String>,
+    /// The verdict.
+    pub status: Status,
+    /// What went wrong, or why the case was skipped.
+    pub message: String,
+    /// Present for a failure, an expected one too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// The buffer at fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub buffer: Option<String>,
+    /// Its first bad flat index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<usize>,
+    /// Doubts about a case that passed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// What the kernel and the driver printed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output: String,
+    /// How long the case took.
+    #[serde(default)]
+    pub seconds: f64,
+    /// Its only fault is a snapshot that now awaits review.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) pending: bool,
+    #[serde(flatten)]
+    pub(crate) timing: Option<Timing>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) pictures: Vec<Picture>,
+}
+
+impl Outcome {
+    /// Whether the case failed or is invalid.
+    pub fn is_bad(&self) -> bool {
+        matches!(self.status, Status::Fail | Status::Invalid)
+    }
+
+    pub(crate) fn new(status: Status, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), ..Self::default() }
+    }
+
+    pub(crate) fn duration(&self) -> Duration {
+        Duration::try_from_secs_f64(self.seconds).unwrap_or_default()
+    }
+}
+
+/// One way in which a case failed.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub reason: Reason,
+    pub message: String,
+    pub buffer: Option<String>,
+    pub index: Option<usize>,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), buffer: None, index: None }
+    }
+
+    pub fn at(self, buffer: &str, index: Option<usize>) -> Self {
+        Self { buffer: Some(buffer.to_owned()), index, ..self }
+    }
+}
+
+/// Why a case went no further.
+#[derive(Debug)]
+pub enum Stop {
+    Fail(Failure),
+    Invalid(Problem),
+    Skip(String),
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Fail(failure)
+    }
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Invalid(problem)
+    }
+}
+
+/// The host ran out of memory or disk.
+impl From<std::io::Error> for Stop {
+    fn from(error: std::io::Error) -> Self {
+        Self::Fail(Failure::new(Reason::Launch, error.to_string()))
+    }
+}
+
+impl From<Failure> for Outcome {
+    fn from(Failure { reason, message, buffer, index }: Failure) -> Self {
+        Self { reason: Some(reason), buffer, index, ..Self::new(Status::Fail, message) }
+    }
+}
+
+/// Device time for one run of a case's launches.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timing {
+    pub median_ns: f64,
+    pub best_ns: f64,
+    pub mean_ns: f64,
+    /// The distance between the quartiles.
+    pub spread_ns: f64,
+    pub samples: usize,
+    pub cache_flushed: bool,
+    /// The median of the `subtract` kernel, which the rates below leave out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subtracted_ns: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gb_per_s: Option<f64>,
+    /// `gb_per_s` over that of a plain copy that moves as many bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share_of_copy: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gflop_per_s: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ns_per_item: Option<f64>,
+}
+
+/// Where and how far one buffer is wrong, small enough for a page.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Picture {
+    pub buffer: String,
+    /// The buffer as rows and columns; a long vector is wrapped.
+    pub rows: usize,
+    pub columns: usize,
+    /// Titled PNG files in Base64: the misses, and for an image also its expected and actual contents.
+    pub images: Vec<(String, String)>,
+    /// How many misses have each size of error.
+    pub histogram: Vec<(String, usize)>,
+}

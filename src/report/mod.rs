@@ -1,0 +1,28 @@
+//! What people and scripts read. Every format is made from the same outcomes.
+
+mod human;
+mod summary;
+
+pub use human::{Human, describe, plain};
+pub use summary::Summary;
+
+use std::io::Write;
+
+/// How results are printed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    #[default]
+    Human,
+    /// One object a line, and nothing else on standard output
+    Json,
+}
+
+/// Prints a line. A reader that has gone, such as `head`, is no reason to stop the run.
+pub fn print_line(line: impl std::fmt::Display) {
+    let _ = std::io::stdout().write_all(format!("{line}\n").as_bytes());
+}
+
+pub fn json_line(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("results have only text as keys")
+}

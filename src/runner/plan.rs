@@ -1,0 +1,222 @@
+//! Loads and checks manifests on all cores, and keeps of each selected case what scheduling needs.
+
+use super::discover;
+use crate::backend::source::Source;
+use crate::data::Api;
+use crate::execute;
+use crate::manifest::case::{Code, Expect, Xfail};
+use crate::manifest::project::{self, Project};
+use crate::manifest::{Case, Document, ManifestFile, Override, Requirement};
+use crate::outcome::{Outcome, Status};
+use crate::snapshot;
+use rayon::prelude::*;
+use std::collections::{HashMap, HashSet};
+use std::hash::{Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Which cases to load, and how thoroughly.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub paths: Vec<PathBuf>,
+    /// An id must contain one of these.
+    pub filters: Vec<String>,
+    /// An id must be one of these.
+    pub ids: Option<HashSet<String>>,
+    /// A case must have one of these.
+    pub tags: Vec<String>,
+    pub api: Option<Api>,
+    pub overrides: Vec<Override>,
+    /// Also evaluate expressions, as a run would.
+    pub validate: bool,
+    /// Also find every file that each case depends on.
+    pub track_inputs: bool,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub cases: Vec<Planned>,
+    pub invalid: Vec<Outcome>,
+}
+
+/// A valid case.
+pub struct Planned {
+    pub file: Arc<ManifestFile>,
+    /// Its number within the file.
+    pub index: usize,
+    pub id: String,
+    pub description: String,
+    pub tags: Vec<String>,
+    pub timeout: Duration,
+    pub requires: Vec<Requirement>,
+    pub xfail: Vec<Xfail>,
+    pub builds: Vec<Build>,
+    /// The stems of its snapshots' names.
+    pub snapshots: Vec<String>,
+    pub snapshot_per_device: bool,
+    pub inputs: Vec<PathBuf>,
+}
+
+/// A case on one API.
+pub struct Build {
+    pub api: Api,
+    /// Equal for cases that share a program.
+    pub program: u64,
+    pub device_bytes: usize,
+}
+
+impl Plan {
+    /// `on_api` hears of each API as soon as a case is seen to have a source for it.
+    pub fn load(selection: &Selection, on_api: &(dyn Fn(Api) + Sync)) -> Result<Self, String> {
+        let located: Vec<_> =
+            discover::manifests(&selection.paths)?.into_iter().map(|it| (project::locate(&it), it)).collect();
+        let mut projects = HashMap::new();
+        for ((root, _), _) in &located {
+            projects.entry(root.as_path()).or_insert_with(|| Project::load(root));
+        }
+        let load = |((root, name), path): &((PathBuf, String), PathBuf)| {
+            let results = load_file(path, name, &projects[root.as_path()], selection, on_api);
+            results.unwrap_or_else(|message| {
+                let concerns = |wanted: &String| name.contains(wanted.as_str()) || wanted.starts_with(name.as_str());
+                let is_wanted = (selection.filters.is_empty() || selection.filters.iter().any(concerns))
+                    && selection.ids.as_ref().is_none_or(|ids| ids.iter().any(concerns));
+                Vec::from_iter(is_wanted.then(|| Err(Box::new(invalid(&project::shown(path), name.clone(), message)))))
+            })
+        };
+        let mut plan = Self::default();
+        for result in located.par_iter().map(load).collect::<Vec<_>>().into_iter().flatten() {
+            match result {
+                Ok(planned) => plan.cases.push(planned),
+                Err(outcome) => plan.invalid.push(*outcome),
+            }
+        }
+        Ok(plan)
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.cases.retain(|case| keep(&case.id));
+        self.invalid.retain(|outcome| keep(&outcome.id));
+    }
+
+    pub fn len(&self) -> usize {
+        self.cases.len() + self.invalid.len()
+    }
+}
+
+fn invalid(file: &str, id: String, message: String) -> Outcome {
+    Outcome { file: file.to_owned(), id, ..Outcome::new(Status::Invalid, message) }
+}
+
+/// An error is about the whole file.
+fn load_file(
+    path: &Path,
+    name: &str,
+    project: &Result<Project, String>,
+    selection: &Selection,
+    on_api: &(dyn Fn(Api) + Sync),
+) -> Result<Vec<Result<Planned, Box<Outcome>>>, String> {
+    let shown = project::shown(path);
+    let text = path.to_str().map_or(Err("its path is not UTF-8".into()), |_| ManifestFile::read_text(path));
+    let text = text.map_err(|why| format!("error: cannot read {shown}: {why}"))?;
+    let (path, name, overrides) = (path.to_owned(), name.to_owned(), selection.overrides.clone());
+    let file = Arc::new(ManifestFile { path, shown, name, text, project: project.clone()?, overrides });
+    let document = Document::parse(file.clone()).map_err(|problems| file.render(&problems))?;
+    let one = |index| {
+        let (id, tags) = (document.id(index), document.tags(index));
+        let is_wanted = (selection.filters.is_empty() || selection.filters.iter().any(|text| id.contains(text)))
+            && (selection.tags.is_empty() || selection.tags.iter().any(|tag| tags.contains(tag)))
+            && selection.ids.as_ref().is_none_or(|ids| ids.contains(&id));
+        let mut apis = if is_wanted { document.apis(index) } else { Vec::new() };
+        let has_no_source = is_wanted && apis.is_empty();
+        apis.retain(|&api| selection.api.is_none_or(|wanted| wanted == api));
+        apis.iter().copied().for_each(on_api);
+        // Resolving it says what is missing.
+        apis.extend(has_no_source.then_some(Api::OpenCl));
+        let cases = apis
+            .into_iter()
+            .map(|api| resolve(&document, index, api, selection.validate))
+            .collect::<Result<Vec<_>, _>>();
+        match cases {
+            Ok(cases) => Planned::new(&document, index, id, tags, cases, selection.track_inputs).map(Ok),
+            Err(message) => Some(Err(Box::new(invalid(&file.shown, id, message)))),
+        }
+    };
+    // One fault in a large matrix is told once, and at once.
+    if document.count() >= 1000
+        && let Some(Err(outcome)) = one(0)
+        && matches!(one(document.count() - 1), Some(Err(last)) if last.message == outcome.message)
+    {
+        return Err(outcome.message);
+    }
+    Ok((0..document.count()).into_par_iter().with_min_len(32).filter_map(one).collect())
+}
+
+fn resolve(document: &Document, index: usize, api: Api, validate: bool) -> Result<Case, String> {
+    let case = document.resolve(index, api, None).map_err(|problems| document.file.render(&problems))?;
+    match validate.then(|| execute::validate(&case)) {
+        Some(Err(stop)) => Err(execute::outcome_of(stop, &case).message),
+        _ => Ok(case),
+    }
+}
+
+impl Planned {
+    fn new(
+        document: &Document,
+        index: usize,
+        id: String,
+        tags: Vec<String>,
+        mut cases: Vec<Case>,
+        track_inputs: bool,
+    ) -> Option<Self> {
+        let build = |case: &Case| {
+            let mut program = xxhash_rust::xxh3::Xxh3Default::new();
+            match &case.kernel.code {
+                Code::File(path) => path.hash(&mut program),
+                Code::Inline { text, .. } => text.hash(&mut program),
+            }
+            (&case.kernel.defines, &case.kernel.options, (case.api() == Api::Cuda).then_some(&case.kernel.entries))
+                .hash(&mut program);
+            Build { api: case.api(), program: program.finish(), device_bytes: case.device_bytes() }
+        };
+        let builds = cases.iter().map(build).collect();
+        let inputs = cases.iter().filter(|_| track_inputs).flat_map(inputs_of).collect();
+        let case = cases.pop()?;
+        let snapshots = case.checks().filter(|(_, check)| matches!(check.expect, Expect::Snapshot));
+        let snapshots =
+            snapshots.map(|(field, _)| snapshot::stem(&case.suffix, &case.arrays[field.array].name)).collect();
+        let description =
+            document.variant(index).manifest.description.as_ref().map(|it| it.value.clone()).unwrap_or_default();
+        let Case { file, timeout, requires, xfail, snapshot_per_device, .. } = case;
+        Some(Self {
+            file,
+            index,
+            id,
+            description,
+            tags,
+            timeout,
+            requires,
+            xfail,
+            builds,
+            snapshots,
+            snapshot_per_device,
+            inputs,
+        })
+    }
+
+    pub fn snapshot_folder(&self) -> PathBuf {
+        snapshot::folder(&self.file.project.root, &self.file.name)
+    }
+
+    /// Says whose outcome it is.
+    pub fn label(&self, outcome: Outcome, device: Option<String>) -> Outcome {
+        Outcome { file: self.file.shown.clone(), id: self.id.clone(), device, ..outcome }
+    }
+}
+
+fn inputs_of(case: &Case) -> Vec<PathBuf> {
+    let source = if let Code::File(path) = &case.kernel.code { Some(path) } else { None };
+    let headers = Source::read(&case.kernel).map(|source| source.headers).unwrap_or_default();
+    let all = source.into_iter().chain(&headers).chain(case.data_files());
+    all.map(|path| path.canonicalize().unwrap_or(path.clone())).collect()
+}

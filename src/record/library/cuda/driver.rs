@@ -1,0 +1,145 @@
+//! Calls into `libcuda`.
+
+use crate::os::{Library, c_text};
+use crate::recorder::{Problem, Result, skip};
+use std::ffi::c_char;
+use std::sync::LazyLock;
+
+/// A context, stream, module, library, function, kernel or array.
+pub type Handle = usize;
+
+/// A `CUresult` other than success.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Error {
+    function: &'static str,
+    pub code: u32,
+}
+
+const NOT_SUPPORTED: u32 = 801;
+
+/// Declares driver functions. One that this driver lacks fails with `CUDA_ERROR_NOT_SUPPORTED`.
+macro_rules! functions {
+    ($($name:ident = $symbol:literal ($($argument:ident: $type:ty),*);)*) => {$(
+        pub fn $name($($argument: $type),*) -> std::result::Result<(), Error> {
+            type Function = unsafe extern "C" fn($($type),*) -> u32;
+            // SAFETY: the signature is the one in `cuda.h`.
+            static FUNCTION: LazyLock<Option<Function>> = LazyLock::new(|| unsafe { (*LIBRARY)?.function($symbol) });
+            // SAFETY: handles come from the program's calls or from the driver, and raw pointers from live buffers.
+            let code = FUNCTION.map_or(NOT_SUPPORTED, |function| unsafe { function($($argument),*) });
+            if code == 0 { Ok(()) } else { Err(Error { function: $symbol, code }) }
+        }
+    )*};
+}
+
+static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| Library::open("libcuda.so.1"));
+
+functions! {
+    error_name = "cuGetErrorName"(code: u32, name: &mut *const c_char);
+    driver_version = "cuDriverGetVersion"(version: &mut i32);
+    context_device = "cuCtxGetDevice"(device: &mut i32);
+    device_name = "cuDeviceGetName"(name: &mut [c_char; 256], len: i32, device: i32);
+    device_attribute = "cuDeviceGetAttribute"(value: &mut i32, attribute: u32, device: i32);
+    push_context = "cuCtxPushCurrent_v2"(context: Handle);
+    pop_context = "cuCtxPopCurrent_v2"(context: &mut Handle);
+    synchronize = "cuCtxSynchronize"();
+    stream_context = "cuStreamGetCtx"(stream: Handle, context: &mut Handle);
+    function_name = "cuFuncGetName"(name: &mut *const c_char, function: Handle);
+    function_module = "cuFuncGetModule"(module: &mut Handle, function: Handle);
+    function_parameter = "cuFuncGetParamInfo"(function: Handle, index: usize, offset: &mut usize, len: &mut usize);
+    kernel_name = "cuKernelGetName"(name: &mut *const c_char, kernel: Handle);
+    kernel_function = "cuKernelGetFunction"(function: &mut Handle, kernel: Handle);
+    kernel_library = "cuKernelGetLibrary"(library: &mut Handle, kernel: Handle);
+    module_variable = "cuModuleGetGlobal_v2"(address: &mut u64, len: &mut usize, module: Handle, name: *const c_char);
+    managed_variable = "cuLibraryGetManaged"(address: &mut u64, len: &mut usize, library: Handle, name: *const c_char);
+    address_range = "cuMemGetAddressRange_v2"(start: &mut u64, len: &mut usize, address: u64);
+    pointer_attribute = "cuPointerGetAttribute"(value: &mut u64, attribute: u32, address: u64);
+    copy = "cuMemcpy"(to: *mut u8, from: u64, len: usize);
+    copy_3d = "cuMemcpy3D_v2"(copy: &Copy3d);
+    array_description = "cuArray3DGetDescriptor_v2"(description: &mut ArrayDescription, array: Handle);
+}
+
+/// `CUDA_ARRAY3D_DESCRIPTOR`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct ArrayDescription {
+    pub width: u64,
+    pub height: u64,
+    pub depth: u64,
+    pub format: u32,
+    pub channels: u32,
+    pub flags: u32,
+}
+
+/// One side of a `CUDA_MEMCPY3D`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Side {
+    pub origin_and_level: [usize; 4],
+    pub memory_type: u32,
+    pub host: usize,
+    pub device: u64,
+    pub array: Handle,
+    pub reserved: usize,
+    pub pitch: u64,
+    pub height: u64,
+}
+
+/// `CUDA_MEMCPY3D`.
+#[repr(C)]
+pub struct Copy3d {
+    pub from: Side,
+    pub to: Side,
+    pub row_bytes_rows_and_slices: [u64; 3],
+}
+
+/// The value that a driver function writes.
+pub fn get<T: Default>(call: impl FnOnce(&mut T) -> std::result::Result<(), Error>) -> std::result::Result<T, Error> {
+    let mut value = T::default();
+    call(&mut value).map(|()| value)
+}
+
+/// The text that a driver function points to.
+pub fn text(call: impl FnOnce(&mut *const c_char) -> std::result::Result<(), Error>) -> Option<String> {
+    // SAFETY: the driver gives text that ends in a zero.
+    get(call).ok().map(|text| unsafe { c_text(text) })
+}
+
+impl Error {
+    pub fn name(self) -> String {
+        format!("{} ({})", text(|name| error_name(self.code, name)).unwrap_or("a CUDA error".into()), self.code)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self::Skip(format!("{} failed with {}", error.function, error.name()))
+    }
+}
+
+/// Makes a context current until it is dropped.
+pub struct Current(Handle);
+
+impl Current {
+    pub fn push(context: Handle) -> std::result::Result<Self, Error> {
+        push_context(context).map(|()| Self(context))
+    }
+
+    /// Waits for all work in the context, and gives its error if it failed.
+    ///
+    /// The wait has a limit, because a kernel may be waiting for something that the program has yet to do.
+    pub fn settle(&self, limit: std::time::Duration) -> Result<Option<Error>> {
+        let (send, ended) = std::sync::mpsc::channel();
+        let context = self.0;
+        std::thread::Builder::new().spawn(move || send.send(Self::push(context).and_then(|_current| synchronize())))?;
+        match ended.recv_timeout(limit) {
+            Ok(ended) => Ok(ended.err()),
+            Err(_) => skip(format!("the device was still busy after {limit:?} (--wait)")),
+        }
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        _ = get(pop_context);
+    }
+}

@@ -1,0 +1,15 @@
+//! Recording CUDA: the driver loads us through `CUDA_INJECTION64_PATH`, and CUPTI calls us around each driver call.
+//! The runtime API makes driver calls too.
+
+#![allow(unsafe_code)]
+
+mod arguments;
+mod callbacks;
+mod cupti;
+mod driver;
+mod launch;
+mod memory;
+mod modules;
+mod textures;
+mod unpack;
+mod variables;

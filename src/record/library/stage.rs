@@ -1,0 +1,200 @@
+//! Writing one launch to disk, within the caps.
+//!
+//! A launch and its new data lie in a folder of their own until the launch has ended. If the process dies, that folder
+//! is a capture of the launch that was running; if the launch is given up, removing the folder frees all that it took.
+
+use crate::os;
+use crate::recorder::{Problem, Recorder, Result, skip};
+use crate::shared::checksum::checksum;
+use crate::shared::folder::{self, DATA, Totals};
+use crate::shared::journal::Event;
+use crate::shared::launch::{Blob, CHUNK_BYTES, Launch};
+use crate::sync::{Set, lock, set, wait_until};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, Once, mpsc};
+use std::{process, thread};
+
+/// More threads than this only contend for the file system.
+const MAX_WRITERS: usize = 8;
+
+static OPEN_STAGES: AtomicUsize = AtomicUsize::new(0);
+/// A forked child inherits the count, but not the threads that would bring it down.
+static COUNTING_PROCESS: AtomicU32 = AtomicU32::new(0);
+
+/// Lets launches that other threads are saving end, so that an orderly exit does not look like a death.
+extern "C" fn finish_before_exit() {
+    if COUNTING_PROCESS.load(SeqCst) == process::id() {
+        crate::recorder::guarded(|recorder| wait_until(recorder.settings.wait, || OPEN_STAGES.load(SeqCst) == 0));
+    }
+}
+
+pub struct Stage {
+    recorder: &'static Recorder,
+    folder: PathBuf,
+    file_name: String,
+    /// Locked while this process lives, which tells a running launch from one that it died in.
+    lock: Option<File>,
+    new_chunks: Mutex<Set<(u64, usize)>>,
+    charged_bytes: AtomicU64,
+}
+
+impl Stage {
+    pub fn open(recorder: &'static Recorder, kernel: &str) -> Result<Self> {
+        static AT_EXIT: Once = Once::new();
+        AT_EXIT.call_once(|| _ = os::atexit(finish_before_exit));
+
+        let kernel: String = kernel.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(80).collect();
+        loop {
+            let serial = Totals::update(&recorder.folder, |totals| {
+                totals.serial += 1;
+                room_for_sample(recorder, totals).map(|()| totals.serial)
+            })??;
+            let folder = recorder.folder.join(format!("{}{serial:06}", folder::STAGE_PREFIX));
+            let file_name = format!("{serial:06}-{kernel}.{}", folder::LAUNCH_EXTENSION);
+            // A number comes twice only if the totals were deleted.
+            if folder.exists() || recorder.folder.join(&file_name).exists() {
+                continue;
+            }
+            COUNTING_PROCESS.store(process::id(), SeqCst);
+            OPEN_STAGES.fetch_add(1, SeqCst);
+            let mut stage = Self {
+                recorder,
+                folder,
+                file_name,
+                lock: None,
+                new_chunks: Mutex::new(set()),
+                charged_bytes: 0.into(),
+            };
+            folder::private_folder().create(&stage.folder)?;
+            folder::private_folder().create(stage.folder.join(DATA))?;
+            // Some network file systems cannot lock a folder, which is no reason to stop.
+            stage.lock = File::open(&stage.folder).ok().filter(|folder| folder.lock().is_ok());
+            return Ok(stage);
+        }
+    }
+
+    /// Stores `len` bytes that `read` gives piece by piece, from rising offsets and on this thread.
+    pub fn store(&self, len: u64, mut read: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Blob> {
+        let count = len.div_ceil(CHUNK_BYTES as u64) as usize;
+        let mut fill = |index: usize, mut chunk: Vec<u8>| {
+            let offset = index as u64 * CHUNK_BYTES as u64;
+            chunk.resize((len - offset).min(CHUNK_BYTES as u64) as usize, 0);
+            read(offset, &mut chunk).map(|()| chunk)
+        };
+        if count <= 1 {
+            let chunks = (0..count).map(|index| self.store_chunk(&fill(index, Vec::new())?)).collect::<Result<_>>()?;
+            return Ok(Blob { len, chunks });
+        }
+
+        // A few buffers go round between this thread and the writers, so memory use does not grow with the launch.
+        let writers = thread::available_parallelism().map_or(1, usize::from).min(MAX_WRITERS);
+        let (send_filled, filled) = mpsc::channel::<(usize, Vec<u8>)>();
+        let filled = Mutex::new(filled);
+        let (send_stored, stored) = mpsc::channel();
+        let mut chunks = vec![0; count];
+        thread::scope(|scope| {
+            let send_filled = send_filled;
+            for _ in 0..writers {
+                let (filled, send_stored) = (&filled, send_stored.clone());
+                let next = move || lock(filled).recv();
+                thread::Builder::new().spawn_scoped(scope, move || {
+                    while let Ok((index, chunk)) = next() {
+                        _ = send_stored.send((index, self.store_chunk(&chunk), chunk));
+                    }
+                })?;
+            }
+            drop(send_stored);
+            let mut collect = || {
+                let (index, checksum, buffer) = stored.recv().map_err(io::Error::other)?;
+                chunks[index] = checksum?;
+                Ok::<_, Problem>(buffer)
+            };
+            let buffers = count.min(writers + 2);
+            for index in 0..count {
+                let buffer = if index < buffers { Vec::new() } else { collect()? };
+                _ = send_filled.send((index, fill(index, buffer)?));
+            }
+            (0..buffers).try_for_each(|_| collect().map(drop))
+        })?;
+        Ok(Blob { len, chunks })
+    }
+
+    pub fn store_chunk(&self, chunk: &[u8]) -> Result<u64> {
+        let checksum = checksum(chunk);
+        let name = folder::chunk_name(checksum, chunk.len());
+        let earlier = self.recorder.folder.join(DATA).join(&name).metadata();
+        if !earlier.is_ok_and(|file| file.len() == chunk.len() as u64)
+            && lock(&self.new_chunks).insert((checksum, chunk.len()))
+        {
+            self.charge(chunk.len() as u64)?;
+            write(&self.folder.join(DATA).join(name), chunk)?;
+        }
+        Ok(checksum)
+    }
+
+    fn charge(&self, bytes: u64) -> Result<()> {
+        let cap = self.recorder.settings.max_bytes;
+        Totals::update(&self.recorder.folder, |totals| {
+            if totals.bytes.saturating_add(bytes) > cap {
+                return skip(format!("it does not fit in what is left of {cap} bytes (--max-bytes)"));
+            }
+            totals.bytes += bytes;
+            self.charged_bytes.fetch_add(bytes, SeqCst);
+            Ok(())
+        })?
+    }
+
+    /// Writes the launch as it would be found if the process died now.
+    pub fn hold(&self, launch: &Launch) -> Result<()> {
+        self.place(&launch.encode())
+    }
+
+    fn place(&self, encoded: &[u8]) -> Result<()> {
+        let partial = self.folder.join("partial");
+        write(&partial, encoded)?;
+        Ok(fs::rename(partial, self.folder.join(&self.file_name))?)
+    }
+
+    /// Makes the launch part of the recording.
+    pub fn commit(self, launch: &Launch) -> Result<()> {
+        let recording = &self.recorder.folder;
+        let encoded = launch.encode();
+        self.charge(encoded.len() as u64)?;
+        self.place(&encoded)?;
+        Totals::update(recording, |totals| room_for_sample(self.recorder, totals).map(|()| totals.samples += 1))??;
+        self.charged_bytes.store(0, SeqCst);
+        for &(checksum, len) in lock(&self.new_chunks).iter() {
+            let chunk = Path::new(DATA).join(folder::chunk_name(checksum, len));
+            fs::rename(self.folder.join(&chunk), recording.join(&chunk))?;
+        }
+        fs::rename(self.folder.join(&self.file_name), recording.join(&self.file_name))?;
+        self.recorder.tell(Event::Recorded { file: &self.file_name });
+        Ok(())
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        // The launch file goes first: without it, whatever else is left is no capture.
+        _ = fs::remove_file(self.folder.join(&self.file_name));
+        _ = fs::remove_dir_all(&self.folder);
+        let refund = *self.charged_bytes.get_mut();
+        if refund > 0 {
+            _ = Totals::update(&self.recorder.folder, |totals| totals.bytes = totals.bytes.saturating_sub(refund));
+        }
+        OPEN_STAGES.fetch_sub(1, SeqCst);
+    }
+}
+
+fn room_for_sample(recorder: &Recorder, totals: &Totals) -> Result<()> {
+    let cap = recorder.settings.max_samples;
+    if totals.samples < cap { Ok(()) } else { Err(Problem::Stop(format!("reached the cap of {cap} (--max-samples)"))) }
+}
+
+fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    os::check_file_size(bytes.len() as u64)?;
+    folder::private_file().create_new(true).open(path)?.write_all(bytes)
+}

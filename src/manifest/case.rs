@@ -274,14 +274,14 @@ pub enum ValueForm {
     Raw,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
     pub linear: bool,
     pub address: Address,
     pub normalized: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Address {
     None,
     ClampToEdge,

@@ -25,10 +25,16 @@ pub struct At<T> {
 #[serde(untagged)]
 pub enum Plain {
     Bool(bool),
+    #[serde(serialize_with = "narrow")]
     Int(i128),
     Float(f64),
     Text(String),
     List(Vec<At<Plain>>),
+}
+
+/// The TOML writers take no 128-bit integer.
+fn narrow<S: serde::Serializer>(value: &i128, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_i64(i64::try_from(*value).map_err(serde::ser::Error::custom)?)
 }
 
 /// A plain value, or a table of type `T`.

@@ -1,7 +1,5 @@
 //! Captured data, shared between its holders and never copied.
 
-#![allow(unsafe_code)]
-
 use std::fs::File;
 use std::ops::{Deref, Range};
 use std::path::Path;
@@ -14,7 +12,7 @@ const MAP_FROM: u64 = 1 << 16;
 /// A stretch of a mapped file or of a vector. Cloning and slicing are free.
 #[derive(Clone)]
 pub struct Bytes {
-    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    owner: Arc<dyn Deref<Target = [u8]> + Send + Sync>,
     range: Range<usize>,
 }
 
@@ -29,8 +27,7 @@ impl Bytes {
         if metadata.len() < MAP_FROM {
             return std::fs::read(path).map(Self::from);
         }
-        // SAFETY: the map is only read, and a capture is not written to once it is complete.
-        let map = unsafe { memmap2::Mmap::map(&File::open(path)?) }?;
+        let map = crate::os::Bytes::map(&File::open(path)?)?;
         Ok(Self { range: 0..map.len(), owner: Arc::new(map) })
     }
 
@@ -51,7 +48,7 @@ impl Deref for Bytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &(*self.owner).as_ref()[self.range.clone()]
+        &self.owner[self.range.clone()]
     }
 }
 

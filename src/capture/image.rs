@@ -1,5 +1,7 @@
 //! Image and sampler descriptions, from the constants that the two APIs use for them.
 
+pub use crate::manifest::case::{Address, Sampling as Sampler};
+use crate::manifest::{ADDRESS_MODES, CHANNEL_ORDERS};
 use anyhow::{Context, Result, bail, ensure};
 
 /// The shape and pixel format of an OpenCL image or a CUDA array.
@@ -17,24 +19,6 @@ pub struct Image {
     /// An OpenCL channel order other than `r`, `rg` and `rgba`.
     pub order: Option<&'static str>,
 }
-
-/// OpenCL's channel orders: constant, name and channel count.
-pub const CHANNEL_ORDERS: [(u32, &str, u64); 14] = [
-    (0x10B0, "r", 1),
-    (0x10B1, "a", 1),
-    (0x10B2, "rg", 2),
-    (0x10B3, "ra", 2),
-    (0x10B4, "rgb", 3),
-    (0x10B5, "rgba", 4),
-    (0x10B6, "bgra", 4),
-    (0x10B7, "argb", 4),
-    (0x10B8, "intensity", 1),
-    (0x10B9, "luminance", 1),
-    (0x10BD, "depth", 1),
-    (0x10C1, "srgba", 4),
-    (0x10C2, "sbgra", 4),
-    (0x10C3, "abgr", 4),
-];
 
 /// OpenCL's unpacked channel types: constant, name, element type, bytes, and whether it is normalized.
 pub const CHANNEL_TYPES: [(u32, &str, &str, u64, bool); 12] = [
@@ -55,12 +39,12 @@ pub const CHANNEL_TYPES: [(u32, &str, &str, u64, bool); 12] = [
 impl Image {
     /// From a `cl_image_format`, with the shape slowest axis first.
     pub fn opencl(channel_order: u32, channel_type: u32, shape: Vec<u64>, layered: bool) -> Result<Self> {
-        let &(_, order, channels) = (CHANNEL_ORDERS.iter().find(|known| known.0 == channel_order))
+        let &(order, (_, channels)) = (CHANNEL_ORDERS.iter().find(|(_, known)| known.0 == channel_order))
             .with_context(|| format!("channel order {channel_order:#x} is not supported"))?;
         let &(_, _, channel, channel_bytes, normalized) = (CHANNEL_TYPES.iter().find(|known| known.0 == channel_type))
             .with_context(|| format!("channel type {channel_type:#x} is not supported"))?;
         let order = Some(order).filter(|order| !["r", "rg", "rgba"].contains(order));
-        Ok(Self { shape, layered, channel, channel_bytes, channels, normalized, order })
+        Ok(Self { shape, layered, channel, channel_bytes, channels: channels as u64, normalized, order })
     }
 
     /// From the fields of a `CUDA_ARRAY3D_DESCRIPTOR`, where an unused extent is 0.
@@ -94,20 +78,9 @@ impl Image {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sampler {
-    pub linear: bool,
-    pub address: Address,
-    /// Coordinates run from 0 to 1.
-    pub normalized: bool,
-}
-
-/// OpenCL's addressing modes. CUDA's clamp is `ClampToEdge`, and its border is `Clamp`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Address {
-    None,
-    ClampToEdge,
-    Clamp,
-    Repeat,
-    MirroredRepeat,
+impl Address {
+    /// By OpenCL's name without its prefix, in either letter case.
+    pub fn named(name: &str) -> Option<Self> {
+        ADDRESS_MODES.iter().find(|mode| mode.0.eq_ignore_ascii_case(name)).map(|mode| mode.1)
+    }
 }

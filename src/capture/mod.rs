@@ -1,8 +1,29 @@
 //! Captured launches, and their conversion to cases.
+//!
+//! [`search`] finds captures, and a reader for each format turns one into the [`model`]. [`import`] then settles its
+//! code, converts it and adds it to a [`Project`], and [`replay`] runs it.
 
-#![allow(dead_code)]
-
+mod apex;
+mod bullet;
 mod bytes;
+mod convert;
+mod cursor;
+mod headers;
+mod identity;
 mod image;
+pub mod import;
+mod intercept;
 mod model;
+mod piglit;
+mod probe;
+mod program;
+mod project;
 pub(crate) mod recording;
+pub mod replay;
+pub mod search;
+#[cfg(test)]
+mod tests;
+
+pub use program::CodeOptions;
+pub use project::Project;
+pub use search::BulletOptions;

@@ -5,6 +5,7 @@
 
 use super::bytes::Bytes;
 use super::image::{Image, Sampler};
+pub use crate::data::Api;
 
 /// One program and launches of it. It becomes one manifest.
 #[derive(Clone, Debug, Default)]
@@ -36,11 +37,11 @@ pub struct Origin {
     pub driver: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Api {
-    #[default]
-    OpenCl,
-    Cuda,
+#[expect(clippy::derivable_impls, reason = "only a capture has a default API")]
+impl Default for Api {
+    fn default() -> Self {
+        Self::OpenCl
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -79,6 +80,8 @@ pub struct Launch {
     pub name: Option<String>,
     /// Spellings of the kernel's name to try, the likeliest first. Empty if the format does not record it.
     pub entry: Vec<String>,
+    /// What this launch needs beyond `Capture::requires`.
+    pub requires: Vec<String>,
     pub geometry: Geometry,
     pub arguments: Vec<Argument>,
     /// Each allocation once, however many arguments point into it.
@@ -149,6 +152,18 @@ impl Argument {
     /// A pointer to the start of `Launch::memories[memory]`.
     pub fn memory(memory: usize) -> Self {
         Self::Pointer(Pointer { memory, offset: 0 })
+    }
+
+    /// The memories that it leads to.
+    pub fn memories(&self) -> impl Iterator<Item = usize> {
+        let (direct, inside) = match self {
+            Self::Pointer(Pointer { memory, .. }) | Self::Texture { memory, .. } | Self::Surface { memory } => {
+                (Some(*memory), &[][..])
+            }
+            Self::Value { pointers, .. } => (None, &pointers[..]),
+            Self::Null | Self::Local(_) | Self::Sampler(_) => (None, &[][..]),
+        };
+        direct.into_iter().chain(inside.iter().map(|(_, pointer)| pointer.memory))
     }
 }
 

@@ -3,8 +3,6 @@
 //! This is a best effort: what cannot be understood is left out or reported as unknown, never as an error. Whether a
 //! case fits its kernel is decided later, against the compiled program.
 
-#![allow(dead_code, unused_imports)]
-
 mod condition;
 mod lexer;
 mod parser;

@@ -1,6 +1,7 @@
 //! Finds kernels, typedefs, structs and module variables among preprocessed tokens.
 
-use super::lexer::{self, Token, closing, enclosed, find, is_word, text_at};
+use super::lexer::{Token, closing, enclosed, find, is_word, text_at};
+use super::preprocessor::PACKING;
 use super::types::{Scope, closing_angle};
 use super::{Declarations, Kernel, Kind, Language, Parameter, Usage, usage};
 use std::collections::HashMap;
@@ -148,6 +149,7 @@ fn kernel(scope: &mut Scope, head: &[Token], body: &[Token]) -> Option<Kernel> {
 }
 
 fn statement(scope: &mut Scope, original: &[Token], variables: &mut Vec<Parameter>) {
+    scope.may_be_packed |= find(original, PACKING).is_some();
     let mut tokens = without_attributes(original);
     let has_attributes = tokens.len() != original.len();
     if let Some(open) = find(&tokens, "{").filter(|&open| find(&tokens[..open], "=").is_none()) {
@@ -156,7 +158,7 @@ fn statement(scope: &mut Scope, original: &[Token], variables: &mut Vec<Paramete
             [tag, ..] => tag.clone(),
             [] => format!("struct_{}", scope.structs.len()).into(),
         };
-        let is_plain = !has_attributes && open <= keyword + 2;
+        let is_plain = !has_attributes && !scope.may_be_packed && open <= keyword + 2;
         let fields = fields(scope, enclosed(&tokens, open)).filter(|_| is_plain);
         scope.structs.insert(tag.to_string(), fields.unwrap_or_default());
         let end = closing(&tokens, open);

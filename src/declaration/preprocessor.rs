@@ -5,6 +5,9 @@ use super::{Language, condition};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+/// Stands in the output for a `#pragma pack`.
+pub const PACKING: &str = "#pack";
+
 const MAX_DEPTH: usize = 64;
 
 /// How many tokens macros and includes may produce. A few lines can ask for billions.
@@ -100,6 +103,7 @@ impl Preprocessor<'_> {
                 "define" => self.define(operands),
                 "undef" => drop(self.macros.remove(text_at(operands, 0))),
                 "pragma" if text_at(operands, 0) == "once" => drop(self.included_once.insert(name.to_owned())),
+                "pragma" if text_at(operands, 0) == "pack" => self.output.extend([PACKING.into(), ";".into()]),
                 "include" if depth < MAX_DEPTH && self.budget > 0 => {
                     let spelled = operands.concat();
                     let header = spelled.trim_matches(['"', '<', '>']);

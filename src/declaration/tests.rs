@@ -16,7 +16,7 @@ fn kernels(text: &str, language: Language) -> String {
     kernels.iter().map(|kernel| format!("{}({})", kernel.name, list(kernel))).collect::<Vec<_>>().join(" ")
 }
 
-const OPENCL: [(&str, &str, &str); 10] = [
+const OPENCL: [(&str, &str, &str); 11] = [
     (
         "address spaces",
         "__kernel void k(__global const float4* restrict x, constant int* c, local uint t[], unsigned char n) {}",
@@ -49,6 +49,11 @@ const OPENCL: [(&str, &str, &str); 10] = [
     (
         "a packed struct has no known layout",
         "typedef struct __attribute__((packed)) { char a; int b; } P; kernel void k(P p) {}",
+        "k(p: Value {})",
+    ),
+    (
+        "nor has one after a pragma",
+        "#pragma pack(1)\nstruct P { char a; int b; }; kernel void k(struct P p) {}",
         "k(p: Value {})",
     ),
     (

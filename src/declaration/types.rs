@@ -40,11 +40,12 @@ pub struct Scope {
     pub language: Language,
     pub aliases: HashMap<String, Type>,
     pub structs: HashMap<String, Vec<Parameter>>,
+    pub may_be_packed: bool,
 }
 
 impl Scope {
     pub fn new(language: Language) -> Self {
-        Self { language, aliases: HashMap::new(), structs: HashMap::new() }
+        Self { language, aliases: HashMap::new(), structs: HashMap::new(), may_be_packed: false }
     }
 
     /// The type and the declared name, which may be empty.

@@ -1,0 +1,176 @@
+//! Adding files to a project: each stored once, none overwritten unasked, and none left behind by a failure.
+
+use super::identity::Identity;
+use super::program::Code;
+use crate::data::zst;
+use anyhow::{Context, Result};
+use std::collections::HashMap;
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use walkdir::WalkDir;
+use xxhash_rust::xxh3::xxh3_128;
+
+const CASES: &str = "cases";
+const KERNELS: &str = "kernels";
+/// Within `cases`.
+const DATA: &str = "data";
+
+const LONGEST_NAME: usize = 80;
+/// How much of a manifest is searched for its identity.
+const OPENING_BYTES: u64 = 4096;
+
+pub struct Project {
+    /// Absolute, with links resolved as far as it exists.
+    pub root: PathBuf,
+    /// The manifests that imports wrote, wherever they have been moved since, by their capture's digest.
+    imported: HashMap<u64, Vec<(Identity, PathBuf)>>,
+    /// The files in `kernels` by their size.
+    kernels: HashMap<u64, Vec<PathBuf>>,
+    /// The files and folders made since the last `commit`, in order.
+    made: Vec<PathBuf>,
+}
+
+/// `text` as one harmless file name.
+pub fn file_name(text: &str) -> String {
+    let words = text.split(|letter: char| !(letter.is_ascii_alphanumeric() || "._+-".contains(letter)));
+    let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
+    name.truncate(LONGEST_NAME);
+    match name.trim_matches(['.', '-', '_']) {
+        "" => "unnamed".to_owned(),
+        name => name.to_owned(),
+    }
+}
+
+/// The way from `folder` to `target`. Both are absolute, or both relative to the same place.
+pub fn relative(folder: &Path, target: &Path) -> PathBuf {
+    let shared = folder.components().zip(target.components()).take_while(|(a, b)| a == b).count();
+    let up = folder.components().skip(shared).map(|_| std::path::Component::ParentDir);
+    up.chain(target.components().skip(shared)).collect()
+}
+
+fn files_under(folder: PathBuf) -> impl Iterator<Item = walkdir::DirEntry> {
+    WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file())
+}
+
+fn is_taken(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// The first of `stem`, `stem-DIGEST`, `stem-DIGEST-2`, … for which `place` is free.
+fn free_place(stem: &str, digest: u64, place: impl Fn(&str) -> PathBuf) -> PathBuf {
+    let marked = format!("{stem}-{:06x}", digest >> 40);
+    let mut numbered = (2..).map(|number| format!("{marked}-{number}"));
+    let mut names = [stem.to_owned(), marked.clone()].into_iter().chain(&mut numbered);
+    names.find_map(|name| Some(place(&name)).filter(|path| !is_taken(path))).expect("the names have no end")
+}
+
+impl Project {
+    pub fn open(root: &Path) -> Result<Self> {
+        let root = root.canonicalize().or_else(|_| std::path::absolute(root))?;
+        let mut project = Self { root, imported: HashMap::new(), kernels: HashMap::new(), made: Vec::new() };
+        for entry in files_under(project.cases()).filter(|entry| entry.path().extension() == Some("toml".as_ref())) {
+            let mut opening = Vec::new();
+            (fs::File::open(entry.path()).and_then(|file| file.take(OPENING_BYTES).read_to_end(&mut opening)))
+                .with_context(|| entry.path().display().to_string())?;
+            if let Some(identity) = Identity::find(&String::from_utf8_lossy(&opening)) {
+                project.imported.entry(identity.capture).or_default().push((identity, entry.into_path()));
+            }
+        }
+        for entry in files_under(project.kernels()) {
+            project.kernels.entry(entry.metadata()?.len()).or_default().push(entry.into_path());
+        }
+        Ok(project)
+    }
+
+    pub fn cases(&self) -> PathBuf {
+        self.root.join(CASES)
+    }
+
+    pub fn kernels(&self) -> PathBuf {
+        self.root.join(KERNELS)
+    }
+
+    /// The manifests made from the same capture, each with whether it was given the same kernel too.
+    pub fn earlier_imports(&self, identity: Identity) -> impl Iterator<Item = (&Path, bool)> {
+        let earlier = self.imported.get(&identity.capture).into_iter().flatten();
+        earlier.map(move |(known, path)| (path.as_path(), *known == identity))
+    }
+
+    pub fn place_for_manifest(&self, folders: &Path, name: &str, identity: Identity) -> PathBuf {
+        // An inner folder of that name would be taken for another project's.
+        let names = folders.iter().map(|folder| file_name(&folder.to_string_lossy()));
+        let folders: PathBuf = names.filter(|name| name != CASES).collect();
+        let folder = self.cases().join(folders);
+        free_place(&file_name(name), identity.capture ^ identity.kernel, |stem| folder.join(format!("{stem}.toml")))
+    }
+
+    pub fn store_data(&mut self, bytes: &[u8]) -> Result<PathBuf> {
+        let path = self.cases().join(DATA).join(format!("{:024x}.bin.zst", xxh3_128(bytes) >> 32));
+        if !is_taken(&path) {
+            self.write(&path, &zst::compress(&[bytes])?, false)?;
+        }
+        Ok(path)
+    }
+
+    /// Returns the main file. A source with headers gets a folder of its own, so that their names cannot collide.
+    pub fn store_code(&mut self, code: &Code) -> Result<PathBuf> {
+        let holds = |path: &Path, bytes: &[u8]| fs::read(path).is_ok_and(|found| found == bytes);
+        let is_copy = |main: &&PathBuf| {
+            main.extension() == Some(code.kind.extension().as_ref())
+                && holds(main, &code.main)
+                && code.headers.iter().all(|(name, text)| holds(&main.with_file_name(name), text))
+        };
+        let size = code.main.len() as u64;
+        if let Some(copy) = self.kernels.get(&size).into_iter().flatten().find(is_copy) {
+            return Ok(copy.clone());
+        }
+        let (stem, extension) = (file_name(&code.stem), code.kind.extension());
+        let main = if code.headers.is_empty() {
+            free_place(&stem, code.digest(), |stem| self.kernels().join(format!("{stem}.{extension}")))
+        } else {
+            free_place(&stem, code.digest(), |stem| self.kernels().join(stem)).join(format!("{stem}.{extension}"))
+        };
+        for (name, text) in &code.headers {
+            self.write(&main.with_file_name(name), text, false)?;
+        }
+        self.write(&main, &code.main, false)?;
+        self.kernels.entry(size).or_default().push(main.clone());
+        Ok(main)
+    }
+
+    /// The manifest comes last, and keeps all that was stored for it.
+    pub fn commit(&mut self, manifest: &Path, text: &str, identity: Identity, replace: bool) -> Result<()> {
+        self.write(manifest, text.as_bytes(), replace)?;
+        self.made.clear();
+        let earlier = self.imported.entry(identity.capture).or_default();
+        earlier.retain(|(_, path)| path != manifest);
+        earlier.push((identity, manifest.to_owned()));
+        Ok(())
+    }
+
+    /// Removes what was stored since the last `commit`.
+    pub fn roll_back(&mut self) {
+        for path in self.made.drain(..).rev() {
+            // The error that led here is the one to report.
+            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir(&path));
+        }
+    }
+
+    fn write(&mut self, path: &Path, bytes: &[u8], replace: bool) -> Result<()> {
+        let mut write = || {
+            let folder = path.parent().unwrap_or(&self.root);
+            let missing: Vec<_> = folder.ancestors().take_while(|folder| !is_taken(folder)).collect();
+            self.made.extend(missing.into_iter().rev().map(Path::to_owned));
+            fs::create_dir_all(folder)?;
+            let mut file =
+                tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
+            file.write_all(bytes)?;
+            if replace { file.persist(path) } else { file.persist_noclobber(path) }?;
+            self.made.push(path.to_owned());
+            std::io::Result::Ok(())
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}

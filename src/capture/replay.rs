@@ -1,0 +1,99 @@
+//! Running imported cases on a device, to see whether they do what their captures did.
+
+use crate::execute;
+use crate::outcome::{Outcome, Reason, Status};
+use crate::runner::{Runner, Selection, Settings};
+use crate::snapshot::Update;
+use anyhow::{Context, Error, Result};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+/// What a capture knows of how its launch ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Recorded {
+    Outputs,
+    Fault,
+    Inputs,
+}
+
+/// What a replay showed, in words.
+pub struct Verdict {
+    pub text: String,
+    /// The case does not do what the capture did.
+    pub differs: bool,
+}
+
+impl Recorded {
+    fn judge(self, outcome: &Outcome) -> Verdict {
+        let device = outcome.device.as_deref().unwrap_or("no device");
+        let failure = format!("{}: {}", outcome.reason.map_or("invalid", Reason::name), outcome.message);
+        let ran_well =
+            !outcome.is_bad() || matches!(outcome.reason, Some(Reason::SnapshotNew | Reason::SnapshotChanged));
+        let faulted =
+            matches!(outcome.reason, Some(Reason::Launch | Reason::Crash | Reason::Timeout | Reason::OutOfBounds));
+        let (text, differs) = match self {
+            _ if outcome.status == Status::Skip => (format!("not replayed: {}", outcome.message), false),
+            Self::Outputs if ran_well => (format!("reproduces the recording on {device}"), false),
+            Self::Outputs => (format!("does not reproduce the recording on {device}\n{failure}"), true),
+            Self::Fault if faulted => (format!("reproduces a fault on {device}\n{failure}"), false),
+            Self::Fault if ran_well => {
+                (format!("does not fault on {device}; if the kernel is fixed, {FIRST_SNAPSHOT}"), false)
+            }
+            Self::Inputs if ran_well => (format!("runs on {device}; {FIRST_SNAPSHOT}"), false),
+            Self::Inputs if matches!(outcome.reason, Some(Reason::Unstable | Reason::Mismatch)) => (
+                format!(
+                    "runs on {device}, but its results vary from run to run; give those that may a tolerance, \
+                     or make them `scratch`\n{failure}"
+                ),
+                false,
+            ),
+            Self::Fault | Self::Inputs => (format!("fails on {device}\n{failure}"), true),
+        };
+        Verdict { text, differs }
+    }
+}
+
+const FIRST_SNAPSHOT: &str = "`kerncase run` and `kerncase accept` take its first snapshots";
+
+/// Its workers stay warm from one replay to the next. It writes no snapshot.
+pub struct Replayer {
+    runner: Runner,
+    device: Option<String>,
+}
+
+impl Replayer {
+    /// `device` is text in the name of the device to use.
+    pub fn new(device: Option<String>) -> Self {
+        Self { runner: Runner::default(), device }
+    }
+
+    /// With `dump`, what the buffers end up holding is saved under it.
+    pub(super) fn run(&self, paths: Vec<PathBuf>, dump: Option<&Path>, repeat: usize) -> Result<Vec<Outcome>> {
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        let options =
+            execute::Options { update: Update::Nothing, dump: dump.map(Path::to_owned), repeat, ..Default::default() };
+        let settings = Settings { device: self.device.clone(), options, ..Settings::default() };
+        let plan = self.runner.plan(&Selection { paths, ..Selection::default() }).map_err(Error::msg)?;
+        let mut outcomes = Vec::new();
+        self.runner.run(&self.runner.assign(&plan, &settings), &settings, &mut |outcome| outcomes.push(outcome));
+        Ok(outcomes)
+    }
+
+    /// A verdict for each manifest, in order.
+    pub fn judge(&self, manifests: &[(&Path, Recorded)]) -> Result<Vec<Verdict>> {
+        let paths = |is_unrecorded: bool| {
+            let chosen = manifests.iter().filter(|(_, recorded)| (*recorded == Recorded::Inputs) == is_unrecorded);
+            chosen.map(|(path, _)| path.to_path_buf()).collect()
+        };
+        // With no outputs to compare, a second run shows whether a snapshot could hold.
+        let outcomes = [self.run(paths(false), None, 1)?, self.run(paths(true), None, 2)?].concat();
+        let by_id: HashMap<_, _> = outcomes.iter().map(|outcome| (&outcome.id, outcome)).collect();
+        let judge = |&(path, recorded): &(&Path, Recorded)| {
+            let id = crate::manifest::project::locate(path).1;
+            Ok(recorded.judge(by_id.get(&id).with_context(|| format!("{id} was not replayed"))?))
+        };
+        manifests.iter().map(judge).collect()
+    }
+}

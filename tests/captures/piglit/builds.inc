@@ -1,0 +1,3 @@
+#include "builds.h"
+
+kernel void store(global int* out) { *out = ANSWER; }

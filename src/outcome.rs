@@ -1,6 +1,7 @@
 //! What became of a case on a device.
 
 use crate::problem::Problem;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::time::Duration;
@@ -38,10 +39,13 @@ pub enum Reason {
     SnapshotChanged,
     /// A case with `xfail` passed.
     UnexpectedPass,
+    /// A benchmark is slower than its baseline.
+    Slowdown,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 14] = [
+    /// Those that an `xfail` can name.
+    pub(crate) const EXCUSABLE: [Self; 13] = [
         Self::Build,
         Self::Signature,
         Self::Launch,
@@ -55,7 +59,6 @@ impl Reason {
         Self::Unstable,
         Self::SnapshotNew,
         Self::SnapshotChanged,
-        Self::UnexpectedPass,
     ];
 
     /// The word that JSON results and `xfail` use.
@@ -75,6 +78,7 @@ impl Reason {
             Self::SnapshotNew => "snapshot-new",
             Self::SnapshotChanged => "snapshot-changed",
             Self::UnexpectedPass => "unexpected-pass",
+            Self::Slowdown => "slowdown",
         }
     }
 }
@@ -141,6 +145,8 @@ pub struct Outcome {
     pub(crate) timing: Option<Timing>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) pictures: Vec<Picture>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shard: Option<ShardMark>,
 }
 
 impl Outcome {
@@ -220,6 +226,11 @@ pub struct Timing {
     pub spread_ns: f64,
     pub samples: usize,
     pub cache_flushed: bool,
+    /// The value on each axis of the case's matrix.
+    #[serde(default)]
+    pub matrix: IndexMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline_ns: Option<f64>,
     /// The median of the `subtract` kernel, which the rates below leave out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subtracted_ns: Option<f64>,
@@ -232,6 +243,19 @@ pub struct Timing {
     pub gflop_per_s: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ns_per_item: Option<f64>,
+}
+
+/// What a result says of the shard that it came from, so that a merge can tell if anything is missing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShardMark {
+    /// From 1.
+    pub number: usize,
+    /// How many cases each shard has.
+    pub cases: Vec<usize>,
+    /// How many results this shard has.
+    pub results: usize,
+    /// A digest of the ids of all shards.
+    pub suite: String,
 }
 
 /// Where and how far one buffer is wrong, small enough for a page.

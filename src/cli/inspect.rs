@@ -1,7 +1,7 @@
 //! `check`, `list` and `devices`: the commands that run no kernel.
 
+use super::Exit;
 use super::select::Select;
-use super::{Exit, nothing_ran};
 use crate::data::Api;
 use crate::problem::counted;
 use crate::report::{Format, Human, json_line, plain, print_line};
@@ -28,10 +28,9 @@ pub struct DevicesArgs {
 
 /// Loads the cases, has `show` print the valid ones, and prints the invalid ones.
 fn load(args: &Args, validate: bool, show: impl Fn(&Plan)) -> Exit {
-    let plan = match Plan::load(&Selection { validate, ..args.select.selection() }, &|_| {}) {
-        Ok(plan) if plan.len() == 0 => return nothing_ran("no case matches"),
+    let plan = match args.select.plan(&Selection { validate, ..args.select.selection() }, None) {
         Ok(plan) => plan,
-        Err(why) => return nothing_ran(&why),
+        Err(exit) => return exit,
     };
     match args.format {
         Format::Human => Human::new(0).failures(&plan.invalid, &|_| None),

@@ -1,19 +1,30 @@
 //! The command line: one module per command, or per family of small ones.
 
+mod baseline;
+mod bench;
+mod diff;
 mod exit;
 mod import;
+mod init;
 mod inspect;
+mod last_failed;
+mod merge;
+mod new;
+mod output;
 mod record;
 mod run;
 mod select;
 mod snapshots;
+mod watch;
 
-use clap::Parser;
+use crate::manifest::json_schema;
+use clap::{CommandFactory, Parser};
 pub(crate) use exit::Exit;
+use std::io::Write;
 use std::process::ExitCode;
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(name = "kerncase", version, about)]
 enum Command {
     /// Run cases
     Run(run::Args),
@@ -31,6 +42,20 @@ enum Command {
     Reject(snapshots::Args),
     /// List, or delete, the snapshots that no case owns
     Prune(snapshots::PruneArgs),
+    /// Time cases that pass
+    Bench(bench::Args),
+    /// Run cases on two devices, and show how far apart the outputs are
+    Diff(diff::Args),
+    /// Join the results of shards into one report
+    Merge(merge::Args),
+    /// Set up a project
+    Init(init::Args),
+    /// Write a manifest for a kernel
+    New(new::Args),
+    /// Print the JSON Schema of manifests
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Turn captured launches into cases
     Import(import::Args),
     /// Record kernel launches from an unmodified program
@@ -48,11 +73,26 @@ pub fn main() -> ExitCode {
         Command::Accept(args) => snapshots::settle_all(&args, true),
         Command::Reject(args) => snapshots::settle_all(&args, false),
         Command::Prune(args) => snapshots::prune(&args),
+        Command::Bench(args) => bench::main(&args),
+        Command::Diff(args) => diff::main(&args),
+        Command::Merge(args) => merge::main(&args),
+        Command::Init(args) => init::main(&args),
+        Command::New(args) => new::main(&args),
+        Command::Schema => print(json_schema().as_bytes()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "kerncase", &mut script);
+            print(&script)
+        }
         Command::Import(args) => import::main(args),
         // It ends as the recorded program did.
         Command::Record(args) => return record::main(args).unwrap_or_else(|error| refuse(&error).into()),
     };
     ended.unwrap_or_else(|error| refuse(&error)).into()
+}
+
+fn print(text: &[u8]) -> anyhow::Result<Exit> {
+    Ok(std::io::stdout().write_all(text).map(|()| Exit::Success)?)
 }
 
 fn refuse(error: &anyhow::Error) -> Exit {

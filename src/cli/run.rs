@@ -1,11 +1,13 @@
-//! `kerncase run`, and the steps of a run that `bench` and `--watch` share.
+//! `kerncase run`, once or under `--watch`.
 
+use super::output::Reports;
 use super::select::Select;
-use super::{Exit, nothing_ran};
-use crate::outcome::{Outcome, Status};
+use super::{Exit, last_failed, nothing_ran, watch};
+use crate::outcome::{Outcome, ShardMark, Status};
 use crate::problem::counted;
 use crate::report::{Format, Human, Summary, json_line, print_line};
-use crate::runner::{CANNOT_SANITIZE, Plan, Runner, Settings};
+use crate::runner::shard::Shard;
+use crate::runner::{CANNOT_SANITIZE, Plan, Runner, Selection, Settings};
 use crate::snapshot::Update;
 use anyhow::{Result, bail};
 use std::num::NonZeroUsize;
@@ -15,8 +17,23 @@ use std::path::PathBuf;
 pub struct Args {
     #[command(flatten)]
     pub select: Select,
+    /// Only the cases that failed when they last ran
+    #[arg(long, conflicts_with = "watch")]
+    failed: bool,
+    /// Only the Kth of N shards, counted from 1
+    #[arg(long, value_name = "K/N", conflicts_with_all = ["watch", "failed"])]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running")]
+struct Running {
     /// Run on the device whose name contains TEXT, or on all [default: one for each API, a GPU first]
-    #[arg(long, value_name = "TEXT|all", help_heading = "Running", env = "KERNCASE_DEVICE")]
+    #[arg(long, value_name = "TEXT|all", env = "KERNCASE_DEVICE")]
     device: Option<String>,
     /// Share the cases among all devices of the chosen model
     #[arg(long)]
@@ -33,7 +50,15 @@ pub struct Args {
     /// Run under Oclgrind or compute-sanitizer, and fail a case on any finding
     #[arg(long)]
     sanitize: bool,
-    #[arg(long, value_enum, default_value_t, help_heading = "Reporting")]
+    /// Keep running, and rerun the cases that a saved file affects
+    #[arg(short, long)]
+    watch: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reporting")]
+struct Reporting {
+    #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Print no line for a case that went well
     #[arg(short, long)]
@@ -44,23 +69,39 @@ pub struct Args {
     /// Write each case's inputs, outputs and expectations into DIR as .npy
     #[arg(long, value_name = "DIR")]
     dump: Option<PathBuf>,
+    #[command(flatten)]
+    reports: Reports,
 }
 
 pub fn main(args: &Args) -> Result<Exit> {
-    let runner = Runner::new(args.sanitize);
-    match runner.plan(&args.select.selection()) {
-        Ok(plan) if plan.len() == 0 => Ok(nothing_ran("no case matches")),
-        Ok(plan) => Ok(Summary::of(&args.run(&runner, &plan)?).exit()),
-        Err(why) => Ok(nothing_ran(&why)),
+    let runner = Runner::new(args.running.sanitize);
+    let selection = Selection { track_inputs: args.running.watch, ..args.select.selection() };
+    let mut plan = match args.select.plan(&selection, Some(&runner)) {
+        Ok(plan) => plan,
+        Err(exit) => return Ok(exit),
+    };
+    if args.running.watch {
+        return watch::main(args, &runner, &selection, plan);
+    } else if args.failed {
+        let failed = last_failed::load();
+        plan.retain(|id| failed.contains(last_failed::file_of(id, &failed)));
     }
+    let shard = args.shard.map(|shard| shard.apply(&mut plan));
+    if plan.len() == 0 {
+        return Ok(nothing_ran(if args.failed { "no case failed when it last ran" } else { "this shard has no case" }));
+    }
+    Ok(Summary::of(&args.run(&runner, &plan, shard)?).exit())
 }
 
 impl Args {
     fn settings(&self) -> Settings {
-        let mut settings = Settings { device: self.device.clone(), spread: self.spread, ..Settings::default() };
-        (settings.jobs, settings.fail_fast) = (self.jobs.map(usize::from), self.fail_fast);
-        settings.options.repeat = self.repeat.map_or(1, usize::from);
-        settings.options.dump = self.dump.clone();
+        let mut settings =
+            Settings { device: self.running.device.clone(), spread: self.running.spread, ..Settings::default() };
+        (settings.jobs, settings.fail_fast) = (self.running.jobs.map(usize::from), self.running.fail_fast);
+        settings.options.repeat = self.running.repeat.map_or(1, usize::from);
+        // A shard's results may be merged into a page.
+        settings.options.pictures = self.reporting.reports.html.is_some() || self.shard.is_some();
+        settings.options.dump = self.reporting.dump.clone();
         if !self.select.set.is_empty() {
             settings.options.update = Update::Nothing;
         }
@@ -74,12 +115,12 @@ impl Args {
         option("--exact", &outcome.id);
         option("--device", outcome.device.as_ref()?);
         self.select.set.iter().for_each(|it| option("--set", &format!("{}={}", it.name, it.value)));
-        self.repeat.iter().for_each(|count| option("--repeat", &count.to_string()));
-        words.extend(self.sanitize.then(|| "--sanitize".into()));
+        self.running.repeat.iter().for_each(|count| option("--repeat", &count.to_string()));
+        words.extend(self.running.sanitize.then(|| "--sanitize".into()));
         shlex::try_join(words.iter().map(String::as_str)).ok()
     }
 
-    pub fn run(&self, runner: &Runner, plan: &Plan) -> Result<Vec<Outcome>> {
+    pub fn run(&self, runner: &Runner, plan: &Plan, shard: Option<ShardMark>) -> Result<Vec<Outcome>> {
         let settings = self.settings();
         let assignment = runner.assign(plan, &settings);
         let skips = assignment.settled.iter().filter(|it| it.status == Status::Skip).map(|it| &it.message);
@@ -89,23 +130,26 @@ impl Args {
             bail!("{why}");
         }
         let mut human = Human::new(assignment.len());
-        (human.quiet, human.show_output) = (self.quiet, self.show_output);
+        (human.quiet, human.show_output) = (self.reporting.quiet, self.reporting.show_output);
+        let shard = shard.map(|mark| ShardMark { results: assignment.len(), ..mark });
         let mut outcomes = Vec::new();
         runner.run(&assignment, &settings, &mut |outcome| {
-            match self.format {
+            let outcome = Outcome { shard: shard.clone(), ..outcome };
+            match self.reporting.format {
                 Format::Human => human.outcome(&outcome),
                 Format::Json => print_line(json_line(&outcome)),
             }
             outcomes.push(outcome);
         });
-        let absent = assignment.absent.iter().filter(|_| self.device.is_none());
+        let absent = assignment.absent.iter().filter(|_| self.running.device.is_none());
         let notes: Vec<String> = absent
             .map(|(api, (why, count))| format!("{} did not run on {api}: {why}", counted(*count, "case")))
             .collect();
-        if self.format == Format::Human {
+        if self.reporting.format == Format::Human {
             human.failures(&outcomes, &|outcome| self.rerun(outcome));
             human.summary(&Summary::of(&outcomes), &notes);
         }
-        Ok(outcomes)
+        last_failed::update(&outcomes);
+        self.reporting.reports.write(&outcomes).map(|()| outcomes)
     }
 }

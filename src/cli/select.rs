@@ -1,8 +1,9 @@
 //! The options that choose cases, which several commands share.
 
+use super::{Exit, nothing_ran, refuse};
 use crate::data::Api;
 use crate::manifest::Override;
-use crate::runner::Selection;
+use crate::runner::{Plan, Runner, Selection};
 use std::path::PathBuf;
 
 #[derive(clap::Args, Clone)]
@@ -22,7 +23,7 @@ pub struct Select {
     tag: Vec<String>,
     /// Only on this API
     #[arg(long, ignore_case = true)]
-    api: Option<Api>,
+    pub api: Option<Api>,
     /// Give a parameter, or an axis of the matrix, this one value
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_override)]
     pub set: Vec<Override>,
@@ -34,6 +35,20 @@ fn parse_override(text: &str) -> Result<Override, String> {
 }
 
 impl Select {
+    /// The selected cases, or else how the command ends. With a `runner`, the APIs that they need are started.
+    pub fn plan(&self, selection: &Selection, runner: Option<&Runner>) -> Result<Plan, Exit> {
+        let plan = runner.map_or_else(|| Plan::load(selection, &|_| {}), |runner| runner.plan(selection));
+        let plan = plan.map_err(|why| nothing_ran(&why))?;
+        let is_set = |name: &str| {
+            plan.cases.iter().any(|case| [',', '['].iter().any(|mark| case.id.contains(&format!("{mark}{name}="))))
+        };
+        match self.set.iter().find(|new| !is_set(&new.name) && plan.invalid.is_empty()) {
+            _ if plan.len() == 0 => Err(nothing_ran("no case matches")),
+            Some(new) => Err(refuse(&anyhow::anyhow!("no selected case has a parameter `{}` to set", new.name))),
+            None => Ok(plan),
+        }
+    }
+
     pub fn selection(&self) -> Selection {
         Selection {
             paths: self.paths.clone(),

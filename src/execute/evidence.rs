@@ -4,8 +4,11 @@ use super::Execution;
 use super::comparison::Comparison;
 use super::picture;
 use super::verdict::Verdict;
+use super::whole::Held;
+use crate::data::file::DataFile;
 use crate::data::npy;
 use crate::manifest::Case;
+use crate::manifest::case::Array;
 use crate::outcome::{Picture, Reason, Stop};
 use crate::snapshot::stem;
 use std::io::Write;
@@ -15,6 +18,20 @@ use std::{fs, io};
 /// Where `--dump` puts a case's files, which are named `<array>.<input|actual|expected>.npy`.
 pub fn dump_folder(root: &Path, case: &Case, device: &str) -> PathBuf {
     root.join(&case.file.name).join(stem(&case.suffix, device))
+}
+
+fn file_name(array: &Array, role: &str) -> String {
+    format!("{}.{role}.npy", stem("", &array.name))
+}
+
+/// What a dump says that every array on the device held after the launches.
+pub fn read_dump(root: &Path, case: &Case, device: &str) -> Option<Vec<Held>> {
+    let read = |id: usize| {
+        let array = &case.arrays[id];
+        let file = DataFile::open(&dump_folder(root, case, device).join(file_name(array, "actual"))).ok()?;
+        Some((id, file.load(array.scalar, array.len()).ok()?))
+    };
+    case.fields().map(|field| read(field.array)).collect()
 }
 
 impl Execution<'_> {
@@ -57,8 +74,7 @@ impl Execution<'_> {
             ];
             for (role, bytes) in roles {
                 let Some(bytes) = bytes else { continue };
-                let mut file =
-                    fs::File::create(folder.join(format!("{}.{role}.npy", stem("", &array.name)))).map_err(cannot)?;
+                let mut file = fs::File::create(folder.join(file_name(array, role))).map_err(cannot)?;
                 file.write_all(&npy::header(array.scalar, &array.shape))
                     .and_then(|()| file.write_all(&bytes))
                     .map_err(cannot)?;

@@ -13,7 +13,7 @@ use opencl3::memory as cl;
 const MAX_BYTES: usize = 1 << 40;
 const MAX_AXES: usize = 16;
 
-const INTENTS: [(&str, Intent); 4] =
+pub const INTENTS: [(&str, Intent); 4] =
     [("in", Intent::In), ("out", Intent::Out), ("inout", Intent::InOut), ("scratch", Intent::Scratch)];
 
 /// OpenCL's channel orders, each with its number of lanes. The first for a number is the default.

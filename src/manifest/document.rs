@@ -8,6 +8,7 @@ use super::value::{At, Form, Plain, items};
 use super::{Case, resolve};
 use crate::data::{Api, Number};
 use crate::problem::{Problem, Span};
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::io::Read;
@@ -115,28 +116,38 @@ impl Document {
         &self.variants[self.variants.partition_point(|variant| variant.first <= index) - 1]
     }
 
-    /// The matrix's parameters in this case. The last axis varies fastest.
-    pub fn combination(&self, index: usize) -> Vec<(&At<String>, &Plain, &Span)> {
+    /// Each axis of the matrix with the parameters that it sets in this case. The last axis varies fastest.
+    fn choices(&self, index: usize) -> impl Iterator<Item = (&At<String>, Vec<Setting<'_>>)> {
         let variant = self.variant(index);
         let (mut stride, number) = (combinations(&variant.manifest), index - variant.first);
-        let mut chosen = Vec::new();
-        for (name, axis) in entries(&variant.manifest.matrix) {
+        entries(&variant.manifest.matrix).map(move |(name, axis)| {
             stride /= axis.len();
             let choice = &axis[number / stride % axis.len()];
             match &choice.value {
-                Form::Plain(value) => chosen.push((name, value, &choice.span)),
-                Form::Table(several) => chosen.extend(several.iter().map(|(name, it)| (name, &it.value, &it.span))),
+                Form::Plain(value) => (name, vec![(name, value, &choice.span)]),
+                Form::Table(several) => (name, several.iter().map(|(name, it)| (name, &it.value, &it.span)).collect()),
             }
-        }
-        chosen
+        })
+    }
+
+    pub fn combination(&self, index: usize) -> Vec<Setting<'_>> {
+        self.choices(index).flat_map(|(_, settings)| settings).collect()
+    }
+
+    /// Each axis with its value in this case, as tables and plots give it.
+    pub fn axes(&self, index: usize) -> IndexMap<String, String> {
+        let value = |axis: &At<String>, settings: &[Setting]| match settings {
+            [(name, value, _)] if *name == axis => spell(value),
+            _ => spell_all(settings),
+        };
+        self.choices(index).map(|(axis, settings)| (axis.value.clone(), value(axis, &settings))).collect()
     }
 
     /// What follows the file's name in a case's id.
     pub fn suffix(&self, index: usize) -> String {
         let name = self.variant(index).manifest.name.as_ref();
-        let pairs: Vec<String> =
-            self.combination(index).iter().map(|(name, value, _)| format!("{}={}", name.value, spell(value))).collect();
-        let pairs = if pairs.is_empty() { String::new() } else { format!("[{}]", pairs.join(",")) };
+        let pairs = spell_all(&self.combination(index));
+        let pairs = if pairs.is_empty() { pairs } else { format!("[{pairs}]") };
         name.map_or_else(String::new, |name| format!("/{}", name.value)) + &pairs
     }
 
@@ -159,6 +170,13 @@ impl Document {
     }
 }
 
+/// A parameter of the matrix, with its value and that value's place.
+type Setting<'a> = (&'a At<String>, &'a Plain, &'a Span);
+
+fn spell_all(settings: &[Setting]) -> String {
+    settings.iter().map(|(name, value, _)| format!("{}={}", name.value, spell(value))).collect::<Vec<_>>().join(",")
+}
+
 /// A plain value as ids and `{name}` give it.
 pub fn spell(value: &Plain) -> String {
     match value {
@@ -175,8 +193,25 @@ fn apply(new: &Override, manifest: &mut Manifest) {
     let value = At::from(Form::Plain(Plain::Text(new.value.clone())));
     let was_parameter = manifest.params.as_mut().and_then(|params| params.shift_remove(new.name.as_str())).is_some();
     let matrix = manifest.matrix.get_or_insert_default();
-    if was_parameter || matrix.contains_key(new.name.as_str()) {
+    let is_plain = |axis: &At<Vec<At<Form<_>>>>| axis.iter().all(|choice| matches!(choice.value, Form::Plain(_)));
+    if was_parameter || matrix.get(new.name.as_str()).is_some_and(is_plain) {
         matrix.insert(new.name.clone().into(), vec![value].into());
+        return;
+    }
+    // It is one of several that an axis sets together.
+    for axis in matrix.values_mut() {
+        let mut seen = Vec::new();
+        axis.retain_mut(|choice| {
+            if let Form::Table(several) = &mut choice.value
+                && let Some(old) = several.get_mut(new.name.as_str())
+            {
+                old.value = Plain::Text(new.value.clone());
+                let is_new = !seen.contains(several);
+                seen.push(several.clone());
+                return is_new;
+            }
+            true
+        });
     }
 }
 

@@ -8,6 +8,7 @@ mod buffers;
 pub mod case;
 mod checks;
 mod document;
+mod json_schema;
 mod kernel;
 mod launches;
 mod names;
@@ -24,6 +25,7 @@ pub use buffers::CHANNEL_ORDERS;
 pub use case::Case;
 pub use checks::init_order;
 pub use document::{Document, ManifestFile, Override};
+pub use json_schema::json_schema;
 pub use names::DeviceSizes;
 pub use requirement::{Need, Requirement};
 

@@ -152,8 +152,7 @@ impl<'a> Resolver<'a> {
     fn xfail(&self, xfail: &schema::Xfail, span: &Span) -> Checked<Xfail> {
         let why = xfail.why.as_ref().filter(|why| !why.trim().is_empty());
         let why = why.ok_or_else(|| Problem::new(span, "an `xfail` needs a `why`"))?;
-        let reasons = Reason::ALL.map(|reason| (reason.name(), reason));
-        let excusable = &reasons[..reasons.len() - 1];
+        let excusable = &Reason::EXCUSABLE.map(|reason| (reason.name(), reason));
         Ok(Xfail {
             why: self.names.text_at(why)?.into(),
             reason: xfail.reason.as_ref().map(|word| self.names.keyword(word, "reason", excusable)).transpose()?,

@@ -19,15 +19,12 @@ pub struct Human {
     pub show_output: bool,
 }
 
-/// Text from a manifest, a kernel or a compiler, with nothing left that a terminal would obey.
+/// Text from a manifest, a kernel or a compiler, with nothing left that a terminal would obey or a page would hide.
 pub fn plain(text: &str) -> String {
-    let visible =
-        |c: char| if c.is_control() && !"\n\t".contains(c) { c.escape_default().to_string() } else { c.into() };
-    if text.contains(char::is_control) {
-        text.replace("\r\n", "\n").chars().map(visible).collect()
-    } else {
-        text.to_owned()
-    }
+    // XML has no way to hold the last two.
+    let is_unseen = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    let visible = |c: char| if is_unseen(c) && !"\n\t".contains(c) { c.escape_default().to_string() } else { c.into() };
+    if text.contains(is_unseen) { text.replace("\r\n", "\n").chars().map(visible).collect() } else { text.to_owned() }
 }
 
 fn indent(text: &str) -> String {
@@ -86,9 +83,14 @@ impl Human {
         if self.bar.is_hidden() { print_line(text) } else { self.bar.suspend(|| print_line(text)) }
     }
 
+    /// Takes the progress bar away.
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+
     /// Prints each failure in full. Cases that fail with the same words are told together.
     pub fn failures(&self, outcomes: &[Outcome], rerun: &dyn Fn(&Outcome) -> Option<String>) {
-        self.bar.finish_and_clear();
+        self.clear();
         let mut alike = IndexMap::<_, Vec<&Outcome>>::new();
         for outcome in outcomes.iter().filter(|outcome| outcome.is_bad()) {
             alike.entry((&outcome.file, &outcome.device, &outcome.message)).or_default().push(outcome);

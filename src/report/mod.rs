@@ -1,9 +1,15 @@
 //! What people and scripts read. Every format is made from the same outcomes.
 
+pub mod bench;
+mod html;
 mod human;
+mod junit;
+pub mod plot;
 mod summary;
 
+pub use html::html;
 pub use human::{Human, describe, plain};
+pub use junit::junit;
 pub use summary::Summary;
 
 use std::io::Write;

@@ -27,6 +27,10 @@ impl Assignment<'_> {
         self.settled.len() + self.lanes.iter().map(|lane| lane.cases.len()).sum::<usize>()
     }
 
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.lanes.iter().flat_map(|lane| &lane.devices).copied()
+    }
+
     /// The cases that will run, once for each device.
     pub fn running(&self) -> impl Iterator<Item = &Planned> {
         self.lanes.iter().flat_map(|lane| &lane.cases).copied()
@@ -42,7 +46,8 @@ impl Runner {
         }
         let matching = devices.iter().filter(|device| wanted.is_none_or(|text| device.matches(text)));
         let labels = || devices.iter().map(Device::label).collect::<Vec<_>>().join(", ");
-        let best = matching.min_by_key(|device| !device.is_gpu).map(|device| vec![device]);
+        let best =
+            matching.min_by_key(|device| (wanted != Some(&device.label()), !device.is_gpu)).map(|device| vec![device]);
         best.ok_or_else(|| format!("no {api} device matches `{}`; there is {}", wanted.unwrap_or_default(), labels()))
     }
 

@@ -66,8 +66,8 @@ pub fn manifests(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
         let mut found = IndexSet::new();
         if path.is_dir() {
             under(&absolute(path), &mut found)?;
-        } else if path.exists() {
-            found.insert(absolute(path));
+        } else if let Some(file) = [path.clone(), path.with_added_extension("toml")].iter().find(|file| file.exists()) {
+            found.insert(absolute(file));
         } else {
             let (pattern, options) =
                 (path.to_string_lossy(), MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() });

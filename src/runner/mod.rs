@@ -9,6 +9,7 @@ mod protocol;
 mod queue;
 mod sanitize;
 mod schedule;
+pub mod shard;
 mod worker;
 
 pub use plan::{Plan, Planned, Selection};

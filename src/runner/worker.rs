@@ -81,10 +81,11 @@ fn serve(api: Option<Api>) -> io::Result<()> {
 
 fn run(document: &Document, index: usize, backend: &mut dyn Backend, device: &Device, options: &Options) -> Outcome {
     let started = Instant::now();
-    let outcome = match document.resolve(index, device.api, Some(device.sizes)) {
+    let mut outcome = match document.resolve(index, device.api, Some(device.sizes)) {
         Ok(case) => execute(&case, backend, device, options),
         Err(problems) => Outcome::new(Status::Invalid, document.file.render(&problems)),
     };
+    outcome.timing.iter_mut().for_each(|timing| timing.matrix = document.axes(index));
     Outcome { seconds: started.elapsed().as_secs_f64(), ..outcome }
 }
 

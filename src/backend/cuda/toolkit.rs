@@ -43,7 +43,7 @@ fn library_folders() -> impl Iterator<Item = PathBuf> {
     };
     let named = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT", "CONDA_PREFIX", "VIRTUAL_ENV"].into_iter().flat_map(list);
     let of_nvcc = list("PATH").into_iter().filter(|folder| folder.join("nvcc").is_file()).map(|bin| bin.join(".."));
-    let usual = ["/usr/local/cuda".into(), "/opt/cuda".into(), crate::cache::dir().join("cuda"), PathBuf::from("/usr")];
+    let usual = ["/usr/local/cuda".into(), "/opt/cuda".into(), PathBuf::from("/usr")];
     let within = ["lib64", "lib", "lib/*-linux-gnu", "nvidia/cu*/lib", "lib/python3*/site-packages/nvidia/cu*/lib"];
     let roots = named.chain(of_nvcc).chain(usual);
     let folders = roots.flat_map(move |root| within.into_iter().flat_map(move |pattern| matching(&root, pattern)));

@@ -1,0 +1,188 @@
+//! `kerncase bench`: times the cases that pass, and holds them against a baseline.
+
+use super::baseline::{self, Baseline};
+use super::output::{self, Reports};
+use super::select::Select;
+use super::{Exit, nothing_ran};
+use crate::execute::BenchOptions;
+use crate::outcome::{Outcome, Reason, Status};
+use crate::report::bench::{csv, duration, groups, table};
+use crate::report::{Human, Summary, json_line, plot, print_line};
+use crate::runner::{Plan, Runner, Settings, discover};
+use crate::snapshot::Update;
+use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A case that seems slower is timed up to this many times more, and its best median counts.
+const SECOND_CHANCES: usize = 2;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Human,
+    Json,
+    Csv,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    select: Select,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Timing")]
+struct Timing {
+    /// Run on the device whose name contains TEXT, or on all [default: one for each API, a GPU first]
+    #[arg(long, value_name = "TEXT|all", env = "KERNCASE_DEVICE")]
+    device: Option<String>,
+    /// The time to spend on each case, unless its figure is stable sooner
+    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
+    budget: Duration,
+    /// Empty the device's cache before each timed run
+    #[arg(long)]
+    flush_cache: bool,
+    /// Save the timings as the device's baseline
+    #[arg(long)]
+    save: bool,
+    /// Fail a case that is slower than the device's baseline
+    #[arg(long)]
+    compare: bool,
+    /// The slowdown that `--compare` lets pass
+    #[arg(long, value_name = "PERCENT", default_value_t = 5.0)]
+    threshold: f64,
+    /// Where baselines are kept [default: baselines, in the project]
+    #[arg(long, value_name = "DIR")]
+    baselines: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reporting")]
+struct Reporting {
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Write an SVG plot of each matrix
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// The axis of the matrix to plot along [default: the longest]
+    #[arg(long, value_name = "NAME")]
+    axis: Option<String>,
+    #[command(flatten)]
+    reports: Reports,
+}
+
+pub fn main(Args { select, timing, reporting }: &Args) -> Result<Exit> {
+    ensure!(timing.threshold >= 0.0, "the threshold is a percentage of 0 or more");
+    let runner = Runner::default();
+    let mut plan = match select.plan(&select.selection(), Some(&runner)) {
+        Ok(plan) => plan,
+        Err(exit) => return Ok(exit),
+    };
+    let mut settings = Settings { device: timing.device.clone(), ..Settings::default() };
+    settings.options.bench = Some(BenchOptions { budget: timing.budget, flush_cache: timing.flush_cache });
+    (settings.options.update, settings.options.pictures) = (Update::Nothing, reporting.reports.html.is_some());
+    let root = plan.cases.first().map_or_else(discover::current_project, |case| case.file.project.root.clone());
+    let folder = timing.baselines.clone().unwrap_or(root.join("baselines"));
+
+    let assignment = runner.assign(&plan, &settings);
+    let mut baselines = IndexMap::new();
+    for device in assignment.devices().filter(|_| timing.save || timing.compare) {
+        let path = baseline::path(&folder, &device.label(), timing.flush_cache);
+        ensure!(path.exists() || !timing.compare, "there is no baseline {}; `--save` makes one", path.display());
+        baselines.insert(device.label(), (Baseline::load(&path)?, path));
+    }
+    let mut human = Human::new(assignment.len());
+    human.quiet = true;
+    let mut outcomes = Vec::new();
+    runner.run(&assignment, &settings, &mut |outcome| {
+        if reporting.format == Format::Human {
+            human.outcome(&outcome);
+        }
+        outcomes.push(outcome);
+    });
+    if timing.compare {
+        let old = |outcome: &Outcome| baselines.get(outcome.device.as_ref()?)?.0.cases.get(&outcome.id).cloned();
+        compare(&mut outcomes, &old, timing.threshold / 100.0, &runner, &mut plan, &settings);
+    }
+    for (device, (baseline, path)) in baselines.iter_mut().filter(|_| timing.save) {
+        let sound = outcomes.iter().filter(|it| it.status == Status::Pass && it.device.as_ref() == Some(device));
+        baseline.cases.extend(sound.filter_map(|it| {
+            Some((it.id.clone(), crate::outcome::Timing { baseline_ns: None, ..it.timing.clone()? }))
+        }));
+        baseline.save(path)?;
+    }
+    report(&outcomes, reporting, &human, timing.compare)
+}
+
+fn compare(
+    outcomes: &mut [Outcome],
+    old: &dyn Fn(&Outcome) -> Option<crate::outcome::Timing>,
+    threshold: f64,
+    runner: &Runner,
+    plan: &mut Plan,
+    settings: &Settings,
+) {
+    let is_slower = |outcome: &Outcome| {
+        old(outcome).zip(outcome.timing.as_ref()).is_some_and(|(old, new)| baseline::is_slower(&old, new, threshold))
+    };
+    for _ in 0..SECOND_CHANCES {
+        plan.retain(|id| outcomes.iter().any(|outcome| outcome.id == id && is_slower(outcome)));
+        runner.run(&runner.assign(plan, settings), settings, &mut |again| {
+            let median = |outcome: &Outcome| outcome.timing.as_ref().map(|timing| timing.median_ns);
+            let first = outcomes.iter_mut().find(|first| (&first.id, &first.device) == (&again.id, &again.device));
+            // A failure has no median, which orders first: it must not be lost.
+            first.filter(|first| median(&again) < median(first)).into_iter().for_each(|first| *first = again.clone());
+        });
+    }
+    for outcome in outcomes {
+        let slower = is_slower(outcome);
+        let (Some(old), Some(new)) = (old(outcome), &mut outcome.timing) else { continue };
+        new.baseline_ns = Some(old.median_ns);
+        if slower {
+            let percent = 100.0 * (new.median_ns / old.median_ns - 1.0);
+            outcome.message = format!(
+                "{percent:.1}% slower: {}, where the baseline is {}",
+                duration(new.median_ns),
+                duration(old.median_ns)
+            );
+            (outcome.status, outcome.reason) = (Status::Fail, Some(Reason::Slowdown));
+        }
+    }
+}
+
+fn report(outcomes: &[Outcome], reporting: &Reporting, human: &Human, compared: bool) -> Result<Exit> {
+    let (summary, groups) = (Summary::of(outcomes), groups(outcomes));
+    let timings = || outcomes.iter().filter_map(|outcome| outcome.timing.as_ref());
+    let unmatched = timings().filter(|timing| compared && timing.baseline_ns.is_none()).count();
+    match reporting.format {
+        Format::Json => outcomes.iter().for_each(|outcome| print_line(json_line(outcome))),
+        Format::Csv => print_line(csv(outcomes)?.trim_end()),
+        Format::Human => {
+            human.clear();
+            groups.iter().for_each(|group| print_line(table(group)));
+            human.failures(outcomes, &|_| None);
+            human.summary(
+                &summary,
+                &Vec::from_iter((unmatched > 0).then(|| format!("{unmatched} not in the baseline"))),
+            );
+        }
+    }
+    if let Some(path) = &reporting.plot {
+        let known = |axis: &String| timings().any(|timing| timing.matrix.contains_key(axis));
+        ensure!(reporting.axis.as_ref().is_none_or(known), "no timed case has that axis in its matrix");
+        output::write(path, &plot::svg(&groups, reporting.axis.as_deref()).into_string())?;
+    }
+    reporting.reports.write(outcomes)?;
+    Ok(match summary.exit() {
+        Exit::Success if timings().count() == unmatched => {
+            nothing_ran(if compared { "no case is in the baseline" } else { "no case launches anything" })
+        }
+        exit => exit,
+    })
+}

@@ -37,4 +37,4 @@ for path in map(Path, sys.argv[1:]):
     elif path.suffix == ".ptx":
         path.write_text(re.sub(r"(\.entry[^{]*\{)", r"\1 ret;", path.read_text()))
     elif path.suffix == ".cl":
-        path.write_text(re.sub(r"(kernel\b[^{;]*\{)", r"\1 return;", path.read_text()))
+        path.write_text(re.sub(r"(\bvoid\s+\w+\s*\([^{;#]*\)\s*\{)", r"\1 return;", path.read_text()))

@@ -3,6 +3,7 @@
 #include "common.h"
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -322,6 +323,17 @@ static void many(void) {
 
 // From here on, the recorder cannot wait for a launch.
 static void pending(void) { REQUIRE(clCreateUserEvent(context, NULL)); }
+
+// Writing a whole chunk of data would raise a fatal signal. The limit comes after the compiler has written its files.
+static void small_files(void) {
+    cl_mem sum = ramp(0, 1 << 20, 0);
+    cl_kernel kernel = adder(sum, sum);
+    REQUIRE(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000000, 1000000}) == 0);
+    launch(kernel, N);
+    launch(kernel, N / 2);
+    REQUIRE(element(sum, 3) == 12);
+}
+
 static void idle(void) {}
 static void fail(void) { exit(42); }
 
@@ -331,7 +343,7 @@ int main(int count, char **names) {
         SCENE(basic),   SCENE(buffers),  SCENE(images),  SCENE(events), SCENE(abandoned), SCENE(backlog),
         SCENE(refused), SCENE(callback), SCENE(threads), SCENE(linked), SCENE(binary),    SCENE(shared),
         SCENE(frames),  SCENE(unmarked), SCENE(fault),   SCENE(medium), SCENE(large),     SCENE(many),
-        SCENE(pending), SCENE(idle),     SCENE(fail),    {NULL, NULL},
+        SCENE(pending), SCENE(idle),     SCENE(fail),    SCENE(small_files), {NULL, NULL},
     };
     // A deadlock must fail a test, not hang it.
     alarm(120);

@@ -1,4 +1,4 @@
-"""A reduction and a scan of pyopencl, which opens an OpenCL loader of its own at run time."""
+"""A reduction and a scan of pyopencl, which brings an OpenCL loader of its own."""
 
 import numpy as np
 import pyopencl as cl

@@ -174,7 +174,7 @@ fn argument(stored: &stored::Argument, declared: Option<&Parameter>, memories: &
             _ => bail!("byte {at} of this struct may be a texture or surface, which a case cannot put there"),
         }
     }
-    if declared.is_some_and(|parameter| parameter.kind == Kind::Buffer) && bytes.iter().all(|&byte| byte == 0) {
+    if declared.is_some_and(|parameter| parameter.kind == Kind::Buffer) && *bytes == [0; 8] {
         return Ok(Argument::Null);
     }
     Ok(Argument::Value { bytes: bytes.clone(), element, pointers })
@@ -212,3 +212,6 @@ fn sampler(stored: &stored::Sampler) -> Sampler {
     };
     Sampler { linear: stored.linear, address, normalized: stored.normalized }
 }
+
+#[cfg(test)]
+mod tests;

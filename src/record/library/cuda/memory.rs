@@ -144,7 +144,12 @@ impl PointerSearch {
         // Allocations start on multiples of this, so a real pointer is seldom hidden by a cleared neighbour.
         const GRAIN: u64 = 256;
         let (start, width) = (self.span.start, self.span.end - self.span.start);
-        let words = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+        // Most blocks have no word with a fitting upper half, and that test has no branch, so it is vectorized.
+        let upper = |word: u64| (word >> 32) as u32;
+        let (lowest, range) = (upper(start), upper(self.span.end) - upper(start));
+        let fits = |word: &[u8; 8]| upper(u64::from_ne_bytes(*word)).wrapping_sub(lowest) <= range;
+        let blocks = bytes.as_chunks().0.chunks(512).filter(|block| block.iter().fold(false, |any, w| any | fits(w)));
+        let words = blocks.flatten().map(|word| u64::from_ne_bytes(*word));
         for word in words.filter(|word| word.wrapping_sub(start) < width) {
             let nearest = self.mapped.partition_point(|range| range.end <= word);
             if self.mapped[nearest].contains(&word) && self.cleared.insert(word / GRAIN) && allocation(word).is_some() {

@@ -171,7 +171,9 @@ fn a_faulty_piglit_test_is_refused_with_its_line() {
         project.write("in/bad.program_test", format!("[config]\nkernel_name: k\n{lines}\n"));
         project.kerncase("import in").exits(2).says(cause);
     }
-    assert_eq!(project.files(""), ["in/bad.program_test", "secret.cl"]);
+    project.write("in/slip.cl", "/*!\n[confg]\n[test]\n!*/");
+    project.kerncase("import in").exits(2).says("slip.cl: line 2: the section [confg] is unknown");
+    assert_eq!(project.files(""), ["in/bad.program_test", "in/slip.cl", "secret.cl"]);
 }
 
 #[test]

@@ -92,6 +92,7 @@ pub fn add(
         notes.extend(prober.mask(plan)?);
         notes.extend(plan.notes());
     }
+    notes.dedup();
     let manifest = replaced.clone().unwrap_or_else(|| project.place_for_manifest(folders, &capture.name, identity));
     let mut writer = Writer { capture: &capture, code: &code, project, path: &manifest, tolerance: prober.tolerance };
     writer.write(&plans, &notes, identity, replaced.is_some())?;

@@ -3,6 +3,7 @@
 use super::bytes::Bytes;
 use super::image::{Address, Image, Sampler};
 use super::model::{Argument, Capture, Ending, Geometry, Launch, Memory, Origin, Pointer, Program, ProgramKind};
+use crate::record::shared::words::option_words;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -36,8 +37,7 @@ pub fn read(files: &Files) -> Result<Capture> {
     let kernel = required(files, "kernelName.txt")?;
     ensure!(!kernel.is_empty(), "kernelName.txt is empty");
     let enqueue: u64 = number(required(files, "enqueueNumber.txt")?).context("enqueueNumber.txt")?;
-    let options =
-        shlex::split(required(files, "buildOptions.txt")?).context("buildOptions.txt: a quote is not closed")?;
+    let options = option_words(required(files, "buildOptions.txt")?);
     let mut reader = Reader {
         files,
         before: dumps(files, "Pre/")?,

@@ -8,6 +8,9 @@ use super::project::file_name;
 use super::search::inside;
 use crate::declaration::{self, Declarations, Kernel, Kind, Language};
 use anyhow::{Context, Result, bail, ensure};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
 const EXTENSIONS: [(ProgramKind, &str, Api); 7] = [
@@ -48,6 +51,8 @@ pub struct CodeOptions {
     pub entry: Option<String>,
     /// Real paths of folders with headers.
     pub include: Vec<PathBuf>,
+    /// The code files in each folder with captures, which may hold thousands of those.
+    pub neighbours: RefCell<HashMap<PathBuf, Vec<PathBuf>>>,
 }
 
 #[derive(Clone)]
@@ -84,7 +89,8 @@ pub fn resolve(capture: &mut Capture, folder: &Path, project: &Path, options: &C
         (None, None) => from_neighbour(capture, folder, options)?,
     };
     code.is_captured = is_own;
-    for launch in &mut capture.launches {
+    // The one name that came with the code needs no search.
+    for launch in capture.launches.iter_mut().filter(|launch| !is_own || launch.entry.len() != 1) {
         match code.entry(launch, &capture.name) {
             Ok(entry) => launch.entry = vec![entry],
             // Macros may hide the name from us; the compiler has the last word.
@@ -176,9 +182,17 @@ fn from_user(capture: &mut Capture, path: &Path, folder: &Path, project: &Path, 
 
 fn from_neighbour(capture: &mut Capture, folder: &Path, options: &CodeOptions) -> Result<Code> {
     let mut fitting = Vec::new();
-    for entry in folder.read_dir()? {
-        let name = entry?.file_name();
-        let Ok(program) = inside(folder, &name).and_then(|path| load(&path, capture.api)) else { continue };
+    let mut neighbours = options.neighbours.borrow_mut();
+    let names = match neighbours.entry(folder.to_owned()) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(unknown) => {
+            let names = folder.read_dir()?.flatten().map(|entry| PathBuf::from(entry.file_name()));
+            unknown
+                .insert(names.filter(|name| Api::ALL.iter().any(|&api| ProgramKind::of(name, api).is_some())).collect())
+        }
+    };
+    for name in names.iter() {
+        let Ok(program) = inside(folder, name).and_then(|path| load(&path, capture.api)) else { continue };
         let mut trial = Capture { notes: Vec::new(), ..capture.clone() };
         let code = from_capture(&mut trial, program, folder, options)?;
         if capture.launches.iter().all(|launch| code.entry(launch, &capture.name).is_ok()) {

@@ -63,7 +63,7 @@ pub fn main(args: Args) -> Result<Exit> {
     let config = config.map_err(|error| anyhow!("{}", error.trim_start_matches("error: ")))?;
     let include = args.include.iter().chain(&config.include).map(real).collect::<Result<_>>()?;
     let options = Options {
-        code: CodeOptions { kernel: args.kernel, entry: args.entry, include },
+        code: CodeOptions { kernel: args.kernel, entry: args.entry, include, ..CodeOptions::default() },
         bullet: BulletOptions { after: args.after, work_items: args.work_items },
         tolerance: args.tolerance,
         force: args.force,

@@ -10,6 +10,7 @@ use super::bytes::Bytes;
 use super::model::{
     Access, Argument, Capture, Ending, Geometry, Launch, Memory, Origin, Program, ProgramKind, Tolerance,
 };
+use crate::record::shared::words::option_words;
 use anyhow::{Context, Result, bail, ensure};
 use arguments::{Given, MAX_FILE_DATA, boolean, is_null, unsigned};
 use sections::{Entry, Section};
@@ -21,11 +22,12 @@ const SMALL_GROUP: u64 = 64;
 pub fn recognises(file: &[u8]) -> bool {
     let text = String::from_utf8_lossy(file);
     let text = text.trim_start_matches('\u{feff}');
-    let opens_with_config = |text: &str| {
-        let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        lines.next().and_then(sections::header) == Some("config")
-    };
-    opens_with_config(text) || text.split_once("/*!").is_some_and(|(_, comment)| opens_with_config(comment))
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
+    // Either header will do, so that a test with a slip in one is refused and not passed over.
+    let has_header =
+        |comment: &str| comment.lines().any(|line| matches!(sections::header(line), Some("config" | "test")));
+    first.and_then(sections::header) == Some("config")
+        || text.split_once("/*!").is_some_and(|(_, rest)| has_header(rest))
 }
 
 /// `open` gives the contents of a program's file by the name that the test has for it.
@@ -166,7 +168,7 @@ impl Reader<'_> {
             "require_platform_extensions" | "require_device_extensions" => requires.extend(words.map(str::to_owned)),
             "require_device_features" => requires.extend(words.map(|feature| format!("__opencl_c_{feature}"))),
             "need_image_support" => requires.extend(boolean(value)?.then(|| "images".to_owned())),
-            "build_options" => *options = shlex::split(value).context("a quote is not closed")?,
+            "build_options" => *options = option_words(value),
             "expect_build_fail" => self.capture.build_must_fail = boolean(value)?,
             "program_source_file" | "program_binary_file" => {
                 let kind = if key.contains("source") { ProgramKind::OpenClSource } else { ProgramKind::OpenClBinary };

@@ -248,6 +248,7 @@ fn a_case_can_follow_the_projects_own_source() {
     let project = with_samples("intercept-layer");
     let source = project.read(&format!("{BLEND}/kernel.cl")).replace('\0', "").replace("flip ? -v : v", "SIGNED(v)");
     project.write("src/blend.cl", format!("#include <sign.h>\n{source}"));
+    fs::remove_dir(project.path("cases")).unwrap();
     project.write("include/sign.h", "#define SIGNED(v) (flip ? -v : v)\n");
     project.kerncase(&format!("import {BLEND} --kernel src/blend.cl -I include")).exits(0).says(": reproduces");
     assert!(project.files("kernels").is_empty());

@@ -158,12 +158,18 @@ impl Project {
         }
     }
 
+    /// Makes the folder that `path` is to be in, and returns it.
+    pub fn make_folder_for<'a>(&mut self, path: &'a Path) -> Result<&'a Path> {
+        let folder = path.parent().unwrap_or(path);
+        let missing: Vec<_> = folder.ancestors().take_while(|folder| !is_taken(folder)).collect();
+        self.made.extend(missing.into_iter().rev().map(Path::to_owned));
+        fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        Ok(folder)
+    }
+
     fn write(&mut self, path: &Path, bytes: &[u8], replace: bool) -> Result<()> {
+        let folder = self.make_folder_for(path)?;
         let mut write = || {
-            let folder = path.parent().unwrap_or(&self.root);
-            let missing: Vec<_> = folder.ancestors().take_while(|folder| !is_taken(folder)).collect();
-            self.made.extend(missing.into_iter().rev().map(Path::to_owned));
-            fs::create_dir_all(folder)?;
             let mut file =
                 tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
             file.write_all(bytes)?;

@@ -110,6 +110,8 @@ fn reads_mangled_names() {
     assert_eq!(kernel.name, "scale");
     let parameters: Vec<_> = kernel.parameters.iter().map(summary).collect();
     assert_eq!(parameters, [": Buffer f32", ": Buffer f32 Read", ": Value u32"]);
+    let with_lambda = demangle("_Z1kIZ1hPfEUlS0_E_EvT_S0_").unwrap();
+    assert_eq!(with_lambda.parameters.iter().map(summary).collect::<Vec<_>>(), [": Value {}", ": Buffer f32"]);
     assert_eq!(demangle("f"), None);
 }
 

@@ -68,6 +68,8 @@ impl Scope {
                     declared.is_array = true;
                     at = lexer::closing(tokens, at);
                 }
+                // The parameters of a lambda, or of the function around it, in a demangled name.
+                "(" | "{" if text_at(tokens, at + 1) != "*" => at = lexer::closing(tokens, at),
                 "<" => {
                     declared.base.push('<');
                     at = closing_angle(tokens, at);

@@ -75,6 +75,8 @@ impl Writer<'_> {
     pub fn write(&mut self, plans: &[Plan], notes: &[String], identity: Identity, replace: bool) -> Result<()> {
         let written = self.manifest(plans).and_then(|manifest| {
             let text = self.opening(notes, identity) + &layout::to_text(&manifest)?;
+            // A path that starts with `..` resolves only from a folder that exists.
+            self.project.make_folder_for(self.path)?;
             self.check(&text)?;
             self.project.commit(self.path, &text, identity, replace)
         });

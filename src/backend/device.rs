@@ -23,11 +23,11 @@ pub struct Device {
     pub memory: usize,
     pub max_allocation: usize,
     pub cache_bytes: usize,
-    /// `fp16`, `fp64`, `images`, extensions and OpenCL C features.
+    /// `fp16`, `fp64`, `images`, extensions, and features and versions of OpenCL C.
     pub features: Vec<String>,
     /// CUDA's compute capability as in `sm_90`, or else 0.
     pub architecture: u32,
-    /// Ten times the version of OpenCL C, or else 0.
+    /// Ten times the version of OpenCL C up to which it has all, or else 0.
     pub opencl_c: u32,
 }
 
@@ -52,11 +52,12 @@ impl Device {
     /// Why a case that `requires` these is skipped here, if it is.
     pub fn lacks(&self, requires: &[Requirement]) -> Option<String> {
         let found = |pattern, text| regex_lite::Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(text));
+        let has = |word| self.features.iter().any(|feature| feature.eq_ignore_ascii_case(word));
         let unmet = requires.iter().find(|Requirement { word, need }| match need {
-            Need::Feature => !self.features.iter().any(|feature| feature.eq_ignore_ascii_case(word)),
+            Need::Feature => !has(word),
             Need::Architecture { number, specific: true } => self.architecture != *number,
             Need::Architecture { number, .. } => self.api != Api::Cuda || self.architecture < *number,
-            Need::OpenClC(version) => self.opencl_c < *version,
+            Need::OpenClC(version) => self.opencl_c < *version && !has(word),
             Need::Group(size) => self.sizes.max_group < *size,
             Need::DeviceName(pattern) => !found(pattern, &self.name),
             Need::PlatformName(pattern) => !found(pattern, &self.platform),

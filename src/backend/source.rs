@@ -26,6 +26,15 @@ pub struct Source {
     digest: Xxh3Default,
 }
 
+/// What goes before a source: its defines, which no option could carry whatever their text, and its name.
+fn prelude(kernel: &Kernel) -> String {
+    let mut text = String::new();
+    for (name, value) in &kernel.defines {
+        let _ = writeln!(text, "#define {name} {}\n", value.trim_end().replace('\r', "").replace('\n', "\\\n"));
+    }
+    format!("{text}#line 1 \"{LABEL}\"\n")
+}
+
 impl Source {
     pub fn read(kernel: &Kernel) -> Result<Self, Failure> {
         let bytes = match &kernel.code {
@@ -36,11 +45,7 @@ impl Source {
         let (headers, digest) = Default::default();
         let mut source = Self { bytes, headers, includes: false, has_state: true, incomplete: false, digest };
         if kernel.language.is_source() {
-            let mut text = String::new();
-            for (name, value) in &kernel.defines {
-                let _ = writeln!(text, "#define {name} {}\n", value.trim_end().replace('\r', "").replace('\n', "\\\n"));
-            }
-            let _ = write!(text, "#line 1 \"{LABEL}\"\n{}\n\n", without_mark(&String::from_utf8_lossy(&source.bytes)));
+            let text = format!("{}{}\n\n", prelude(kernel), without_mark(&String::from_utf8_lossy(&source.bytes)));
             source.has_state = false;
             source.follow_includes(&text, kernel);
             source.bytes = text.into_bytes();
@@ -110,12 +115,16 @@ pub fn relabel(log: &str, kernel: &Kernel) -> String {
         Code::File(path) => (crate::manifest::project::shown(path), Vec::new()),
         Code::Inline { file, span, .. } => (file.shown.clone(), manifest_lines(&file.text, span)),
     };
-    let place = format!(r"(?:[^\s=]*/)?{LABEL}(?::(\d+)|\((\d+)\))?|Line (\d+) \(column (\d+)\) of (?:\S*/)?{LABEL}");
+    // NVIDIA's OpenCL pays no heed to `#line`.
+    let place = format!(r"(?:[^\s=]*/)?{LABEL}(?::(\d+)|\((\d+)\))?|<kernel>:(\d+)");
     let relabelled = Regex::new(&place).expect("a valid pattern").replace_all(log, |found: &Captures| {
-        let line = found.get(1).or(found.get(2)).or(found.get(3)).and_then(|line| line.as_str().parse::<usize>().ok());
+        let number = |group| found.get(group)?.as_str().parse::<usize>().ok();
+        let line = number(1)
+            .or(number(2))
+            .or_else(|| number(3)?.checked_sub(prelude(kernel).lines().count()).filter(|&it| it > 0));
         let line = line.map(|line| lines.get(line.wrapping_sub(1)).or(lines.last()).copied().unwrap_or(line));
-        let column = found.get(4).map(|column| format!(":{}", column.as_str())).unwrap_or_default();
-        line.map_or(path.clone(), |line| format!("{path}:{line}{column}"))
+
+        line.map_or(path.clone(), |line| format!("{path}:{line}"))
     });
     relabelled.trim_end_matches(['\0', '\n']).to_owned()
 }

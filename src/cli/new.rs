@@ -156,7 +156,9 @@ impl Draft<'_> {
         let (table, shape) = match parameter.kind {
             Kind::Value => return self.add_value(&name, parameter, kernel),
             Kind::Local => {
-                return self.args.push(format!("{{ local = \"64 * {}\" }}", 4 * self.type_of(parameter).0.lanes.max(2)));
+                return self
+                    .args
+                    .push(format!("{{ local = \"64 * {}\" }}", 4 * self.type_of(parameter).0.lanes.max(2)));
             }
             Kind::Sampler => {
                 return self.args.push("{ sampler = { filter = \"nearest\", address = \"clamp_to_edge\" } }".into());

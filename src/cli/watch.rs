@@ -1,7 +1,7 @@
 //! `run --watch`: keeps the workers warm, and reruns only the cases that a saved file affects.
 
 use super::{Exit, run};
-use crate::manifest::project::CONFIG;
+use crate::manifest::project::{CONFIG, locate};
 use crate::outcome::{Outcome, Reason, Status};
 use crate::runner::{Plan, Runner, Selection, discover};
 use crate::snapshot;
@@ -35,29 +35,38 @@ pub fn main(args: &run::Args, runner: &Runner, selection: &Selection, mut plan: 
     let mut folders = HashSet::new();
     loop {
         learn(&mut manifests, &plan);
-        // Folders and not files, since an editor saves by replacing the file.
-        let inputs = plan
-            .cases
-            .iter()
-            .flat_map(|case| &case.inputs)
-            .filter_map(|input| Some((input.parent()?.to_owned(), false)));
-        let roots: HashSet<PathBuf> = manifests.keys().map(|path| crate::manifest::project::locate(path).0).collect();
-        let of_root = |root: &PathBuf| {
-            ["cases", "kernels", "snapshots"].map(|it| (root.join(it), true)).into_iter().chain([(root.clone(), false)])
-        };
-        for (folder, deep) in roots.iter().flat_map(of_root).chain(inputs).map(|(folder, deep)| (real(&folder), deep)) {
-            let is_covered = folder.ancestors().any(|above| folders.contains(&(above.to_owned(), true)));
-            if folder.is_dir() && !is_covered && folders.insert((folder.clone(), deep)) {
-                let mode = if deep { RecursiveMode::Recursive } else { RecursiveMode::NonRecursive };
-                watcher.watch(&folder, mode).with_context(|| format!("cannot watch {}", folder.display()))?;
-            }
-        }
+        watch_folders(&mut watcher, &mut folders, &manifests)?;
         if plan.len() > 0 {
             note_faults(&mut manifests, &args.run(runner, &plan, None)?);
+            // The run may have made `snapshots`.
+            watch_folders(&mut watcher, &mut folders, &manifests)?;
             eprintln!("\nwatching for changes; Ctrl-C ends");
         }
         plan = affected(runner, selection, &mut manifests, &changes(&events)?);
     }
+}
+
+/// Folders and not files, since an editor saves by replacing the file. `watched` has each with whether it goes deep.
+fn watch_folders(
+    watcher: &mut impl Watcher,
+    watched: &mut HashSet<(PathBuf, bool)>,
+    manifests: &HashMap<PathBuf, Watched>,
+) -> Result<()> {
+    let roots: HashSet<PathBuf> = manifests.keys().map(|path| locate(path).0).collect();
+    let inputs: HashSet<&Path> =
+        manifests.values().flat_map(|it| &it.inputs).filter_map(|input| input.parent()).collect();
+    let deep =
+        roots.iter().flat_map(|root| ["cases", "kernels", "snapshots"].map(|name| (real(&root.join(name)), true)));
+    for (folder, is_deep) in
+        deep.chain(roots.iter().map(PathBuf::as_path).chain(inputs).map(|folder| (real(folder), false)))
+    {
+        let is_covered = folder.ancestors().any(|above| watched.contains(&(above.to_owned(), true)));
+        if folder.is_dir() && !is_covered && watched.insert((folder.clone(), is_deep)) {
+            let mode = if is_deep { RecursiveMode::Recursive } else { RecursiveMode::NonRecursive };
+            watcher.watch(&folder, mode).with_context(|| format!("cannot watch {}", folder.display()))?;
+        }
+    }
+    Ok(())
 }
 
 fn learn(manifests: &mut HashMap<PathBuf, Watched>, plan: &Plan) {
@@ -123,7 +132,7 @@ fn affected(
         false => manifests.keys().cloned().collect(),
     };
     let wholly = |path: &PathBuf| {
-        let (root, name) = crate::manifest::project::locate(path);
+        let (root, name) = locate(path);
         let has_snapshot = !snapshots.is_empty() && snapshots.contains(real(&snapshot::folder(&root, &name)).as_path());
         let is_saved = changed.iter().any(|it| it.file_name() == path.file_name() && real(it) == real(path));
         is_config

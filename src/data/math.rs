@@ -61,7 +61,7 @@ fn sine(x: f64, quarters: u64) -> f64 {
     let sin = r + (r * z).mul_add(-polynomial(z, const { inverse_factorials::<8>(3, 2, -1.0) }), tail);
     let rough = z.mul_add(-0.5, 1.0);
     let lost = r.mul_add(-tail, z.mul_add(-0.5, 1.0 - rough));
-    let cos = rough + (z * z).mul_add(polynomial(z, const { inverse_factorials::<6>(4, 2, -1.0) }), lost);
+    let cos = rough + (z * z).mul_add(polynomial(z, const { inverse_factorials::<8>(4, 2, -1.0) }), lost);
     let quadrant = shifted.to_bits().wrapping_add(quarters);
     f64::from_bits((if quadrant & 1 == 0 { sin } else { cos }).to_bits() ^ ((quadrant & 2) << 62))
 }

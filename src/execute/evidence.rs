@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 /// Where `--dump` puts a case's files, which are named `<array>.<input|actual|expected>.npy`.
-pub fn dump_folder(root: &Path, case: &Case, device: &str) -> PathBuf {
+fn dump_folder(root: &Path, case: &Case, device: &str) -> PathBuf {
     root.join(&case.file.name).join(stem(&case.suffix, device))
 }
 

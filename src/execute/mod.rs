@@ -19,7 +19,7 @@ mod verdict;
 mod whole;
 
 pub use bench::BenchOptions;
-pub use evidence::{dump_folder, read_dump};
+pub use evidence::read_dump;
 pub use validate::validate;
 pub use whole::differences;
 

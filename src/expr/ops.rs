@@ -5,6 +5,19 @@ use crate::data::column::{self, vectorized};
 use crate::data::{Column, Kind, Number};
 use crate::problem::Problem;
 
+/// Integers below 2⁵⁰ convert to and from reals through the bits of this number, which vectorizes where a cast does not.
+const SHIFTER: f64 = 1.5 * (1u64 << 52) as f64;
+
+#[inline(always)]
+fn small_to_real(word: u64) -> f64 {
+    f64::from_bits(word.wrapping_add(SHIFTER.to_bits())) - SHIFTER
+}
+
+#[inline(always)]
+fn real_to_small(whole: f64) -> u64 {
+    (whole + SHIFTER).to_bits().wrapping_sub(SHIFTER.to_bits())
+}
+
 /// One word per lane. The first two forms save work, and let an index become a plain copy.
 pub enum Value {
     Same(u64),
@@ -133,8 +146,6 @@ impl Value {
 
 pub fn unary(op: Unary, mut value: Value, lanes: Lanes) -> Evaluated {
     let real = f64::from_bits;
-    // Small integers convert through the bits of this number, which vectorizes where a cast does not.
-    const SHIFTER: f64 = 1.5 * (1u64 << 52) as f64;
     if let Unary::ToInteger { truncate } = op {
         let in_range = |x: f64| (i64::MIN as f64..u64::MAX as f64).contains(&x);
         let bad = |word| !(in_range(real(word)) && (truncate || real(word).trunc() == real(word)));
@@ -153,7 +164,7 @@ pub fn unary(op: Unary, mut value: Value, lanes: Lanes) -> Evaluated {
         Unary::ToReal(_) if column::any(words, |word| word.wrapping_add(1 << 50) >> 51 != 0) => {
             column::map(words, |word| (word as i64 as f64).to_bits());
         }
-        Unary::ToReal(_) => column::map(words, |word| (real(word.wrapping_add(SHIFTER.to_bits())) - SHIFTER).to_bits()),
+        Unary::ToReal(_) => column::map(words, |word| small_to_real(word).to_bits()),
         Unary::ToInteger { .. } => {
             column::map(words, |word| if real(word) < 0.0 { real(word) as i64 as u64 } else { real(word) as u64 });
         }
@@ -242,7 +253,7 @@ fn on_lines(op: Binary, left: &Value, right: &Value, len: usize) -> Option<Value
     })
 }
 
-fn on_integers(op: Binary, signed: bool, left: Value, mut right: Value, lanes: Lanes) -> Evaluated {
+fn on_integers(op: Binary, signed: bool, mut left: Value, mut right: Value, lanes: Lanes) -> Evaluated {
     use Binary::*;
     match op {
         Divide | CeilDivide | RoundUp | Remainder => {
@@ -257,6 +268,18 @@ fn on_integers(op: Binary, signed: bool, left: Value, mut right: Value, lanes: L
             )?;
         }
         _ => {}
+    }
+    // No processor divides vectors of integers, but on small natural numbers real division gives the same.
+    if let (Divide | Remainder, &Value::Same(divisor @ ..0x4_0000_0000_0000)) = (op, &right)
+        && !column::any(left.words(lanes.len), |word| word >> 50 != 0)
+    {
+        let (words, divisor) = (left.words(lanes.len), small_to_real(divisor));
+        let quotient = |word| (small_to_real(word) / divisor).floor();
+        match op {
+            Divide => column::map(words, |word| real_to_small(quotient(word))),
+            _ => column::map(words, |word| real_to_small(small_to_real(word) - quotient(word) * divisor)),
+        }
+        return Ok(left);
     }
     // Flipping the top bit makes unsigned words order as signed ones do.
     let flip = if signed { 0 } else { 1 << 63 };

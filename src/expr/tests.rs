@@ -90,6 +90,23 @@ fn errors_name_their_cause() {
 }
 
 #[test]
+fn division_is_exact_on_both_sides_of_its_fast_path() {
+    let mut random = fastrand::Rng::with_seed(7);
+    for _ in 0..2000 {
+        let (divisor, quotient) = (1 + (random.u64(..) >> random.u32(12..64)), random.u64(..) >> random.u32(12..64));
+        let Some(base) = divisor.checked_mul(quotient).filter(|&base| base < 1 << 62) else { continue };
+        for (operator, want) in [("//", (|a, b| a / b) as fn(u64, u64) -> u64), ("%", |a, b| a % b)] {
+            let text = format!("({base} + i * i * ({divisor} - 1)) {operator} {divisor}");
+            let program = Program::compile(&text, &(0..0), &Fixture, &[2], Target::Integer).unwrap();
+            assert_eq!(
+                values(&program, Positions::From(0), 2).unwrap(),
+                [base, base + divisor - 1].map(|a| want(a, divisor))
+            );
+        }
+    }
+}
+
+#[test]
 fn a_long_flat_sum_is_not_nesting() {
     let program = compile(&vec!["i"; 50_000].join(" + "));
     assert_eq!(values(&program, Positions::From(2), 1).unwrap(), [1e5f64.to_bits()]);

@@ -36,9 +36,7 @@ fn under(folder: &Path, found: &mut IndexSet<PathBuf>) -> Result<(), String> {
         walk.into_iter().filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b"."))
     {
         match entry {
-            Ok(entry) if !entry.file_type().is_dir() && is_manifest(entry.path()) => {
-                drop(found.insert(entry.into_path()))
-            }
+            Ok(entry) if !entry.file_type().is_dir() && is_manifest(entry.path()) => found.extend([entry.into_path()]),
             // A dangling link to a manifest is reported when it is read.
             Err(error) if error.path().is_some_and(is_manifest) => found.extend(error.path().map(Path::to_owned)),
             Err(error) if error.io_error().is_some_and(|it| it.kind() != std::io::ErrorKind::NotFound) => {

@@ -9,14 +9,19 @@ use crate::backend::source::relabel;
 use crate::data::Api;
 use crate::execute::Options;
 use crate::manifest::Document;
+use crate::manifest::case::Kernel;
 use crate::outcome::{Failure, Outcome, Reason};
 use crate::snapshot::Update;
+use regex_lite::{Captures, Regex};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 /// A sanitizer makes a kernel many times slower.
 const SLOWDOWN: u32 = 10;
+
+/// A fault in every work-item is reported for each, and the first few say it all.
+const MOST_LINES: usize = 24;
 
 pub enum Tool {
     /// Its runtime library, which stands in for OpenCL's. The `oclgrind` command would only preload it,
@@ -99,6 +104,18 @@ impl Tool {
     }
 }
 
+/// Oclgrind has its own way to give a place, and then quotes a line that it counts without regard to `#line`.
+fn with_true_places(log: &str, kernel: &Kernel) -> String {
+    let pattern = |pattern| Regex::new(pattern).expect("a valid pattern");
+    let log = relabel(&pattern(r"At line (\d+) \(column \d+\) of (.*):\n.*").replace_all(log, "At $2:$1"), kernel);
+    let quoted = pattern(r"\tAt (.*):(\d+)").replace_all(&log, |place: &Captures| {
+        let (text, number) =
+            (std::fs::read_to_string(&place[1]).unwrap_or_default(), place[2].parse().unwrap_or(1usize));
+        format!("{}: {}", &place[0], text.lines().nth(number.wrapping_sub(1)).unwrap_or_default().trim())
+    });
+    quoted.into_owned()
+}
+
 /// The devices that the API's sanitizer offers. An error says that it is missing or did not start.
 pub fn devices(api: Api) -> Result<Vec<Device>, String> {
     // With no GPU there is nothing to sanitize, and that is the thing to say.
@@ -135,8 +152,8 @@ pub fn run(case: &Planned, device: &Device, options: &Options, timeout: Duration
                 let document = Document::parse(case.file.clone()).ok();
                 let resolved =
                     document.and_then(|document| document.resolve(case.index, device.api, Some(device.sizes)).ok());
-                let log = resolved.map_or(log.clone(), |it| relabel(&log, &it.kernel));
-                let first: Vec<&str> = log.trim().lines().take(60).collect();
+                let log = resolved.map_or(log.clone(), |case| with_true_places(&log, &case.kernel));
+                let first: Vec<&str> = log.trim().lines().take(MOST_LINES).collect();
                 Ok(Outcome { seconds: outcome.seconds, ..Failure::new(Reason::Sanitizer, first.join("\n")).into() })
             }
             Err(why) if !outcome.is_bad() || outcome.reason >= Some(Reason::OutOfBounds) => {

@@ -21,6 +21,8 @@ struct Slot<'a> {
     runner: &'a Runner,
     lane: &'a Lane<'a>,
     queue: &'a Queue,
+    /// The queues that a failure closes.
+    stops: &'a [Queue],
     /// Its device's place in the lane.
     nth: usize,
     options: &'a Options,
@@ -40,25 +42,28 @@ impl Runner {
         for lanes in assignment.lanes.chunks(at_once) {
             let batch = if settings.fail_fast || self.sanitized { 1 } else { BATCH };
             let queues: Vec<Queue> = lanes.iter().map(|lane| lane.queue(batch)).collect();
+            let stops = if settings.fail_fast { &queues[..] } else { &[] };
             let mut compilers = Vec::new();
             std::thread::scope(|scope| {
                 let (outcomes, received) = channel();
                 for (lane, queue) in lanes.iter().zip(&queues) {
                     let firsts = queue.firsts();
                     for nth in (0..lane.workers(settings, firsts.len())).map(|worker| worker % lane.devices.len()) {
-                        let slot =
-                            Slot { runner: self, lane, queue, nth, options: &options, outcomes: outcomes.clone() };
+                        let slot = Slot {
+                            runner: self,
+                            lane,
+                            queue,
+                            stops,
+                            nth,
+                            options: &options,
+                            outcomes: outcomes.clone(),
+                        };
                         scope.spawn(move || slot.work());
                     }
                     compilers.extend(lane.compile_ahead(&firsts, &options));
                 }
                 drop(outcomes);
-                for outcome in received {
-                    if settings.fail_fast && outcome.is_bad() {
-                        queues.iter().for_each(Queue::close);
-                    }
-                    report(outcome);
-                }
+                received.into_iter().for_each(&mut *report);
             });
         }
     }
@@ -199,6 +204,7 @@ impl Slot<'_> {
     }
 
     fn send(&self, case: &Planned, outcome: Outcome) {
+        self.stops.iter().filter(|_| outcome.is_bad()).for_each(Queue::close);
         let _ = self.outcomes.send(case.label(outcome, Some(self.device().label())));
     }
 }

@@ -276,3 +276,51 @@ fn parameter_sizes(function: CUfunction) -> Option<Vec<usize>> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::Api;
+    use crate::manifest::Document;
+    use crate::runner::{Plan, Selection};
+
+    /// Each entry's parameter types, or why it does not build. NVRTC needs no GPU.
+    fn compiled(path: &str) -> Vec<(String, Result<Vec<String>, String>)> {
+        let mut plan =
+            Plan::load(&Selection { paths: vec![path.into()], api: Some(Api::Cuda), ..Selection::default() }, &|_| {})
+                .unwrap();
+        plan.cases.dedup_by_key(|case| case.file.path.clone());
+        let compile = |planned: &crate::runner::Planned| {
+            let case = Document::parse(planned.file.clone()).unwrap().resolve(planned.index, Api::Cuda, None).unwrap();
+            let types = match Recipe::new(&case, 90, 0).unwrap().module() {
+                Ok((symbols, _)) => Ok(symbols
+                    .values()
+                    .flat_map(|(_, probe)| signature::of_symbol(probe).unwrap())
+                    .map(|it| it.type_name)
+                    .collect()),
+                Err(stop) => Err(format!("{stop:?}")),
+            };
+            (planned.file.name.clone(), types)
+        };
+        plan.cases.iter().map(compile).collect()
+    }
+
+    #[test]
+    fn every_shipped_kernel_compiles_and_tells_its_types() {
+        for (name, types) in compiled("cases") {
+            assert!(types.as_ref().is_ok_and(|types| !types.is_empty()), "{name}: {types:?}");
+        }
+    }
+
+    #[test]
+    fn typedefs_are_resolved_and_only_a_faulty_source_fails_to_build() {
+        for (name, types) in compiled("tests/verdicts/cuda") {
+            match name.as_str() {
+                "int-for-float" => assert_eq!(types.unwrap(), ["int*", "float"]),
+                "unknown-entry" => assert_eq!(types.unwrap(), [""; 0]),
+                "build-error" => assert!(types.unwrap_err().contains("build-error.toml:9")),
+                _ => assert!(types.is_ok(), "{name}: {types:?}"),
+            }
+        }
+    }
+}

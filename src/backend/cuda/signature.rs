@@ -6,7 +6,7 @@ use crate::data::Type;
 
 /// Added to every source. Its instance for a kernel's type has a mangled name that spells the parameters,
 /// with every `typedef` resolved, even where the kernel is `extern "C"`.
-pub const PROBE: &str = "template <class T> __global__ void kerncase_signature() {}\n";
+pub const PROBE: &str = "template <class> __global__ void kerncase_signature() {}\n";
 
 pub fn probe_of(entry: &str) -> String {
     format!("&kerncase_signature<decltype(&{entry})>")
@@ -36,7 +36,7 @@ pub fn demangle(symbol: &str) -> Option<(String, Vec<String>)> {
 
 pub fn of_symbol(symbol: &str) -> Option<Vec<Parameter>> {
     let parameter = |type_name: String| {
-        let is_pointer = type_name.rsplit('>').next().is_some_and(|tail| tail.contains('*'));
+        let is_pointer = type_name.rsplit(['>', ')', '}']).next().is_some_and(|tail| tail.contains('*'));
         let space = if is_pointer { Space::Global } else { Space::Value };
         Parameter { element: built_in(&bare_type(&type_name)), type_name, space, ..Parameter::default() }
     };
@@ -81,6 +81,7 @@ mod tests {
             ["Global f32", "Global f32x4", "Value u32"]
         );
         assert_eq!(summary(of_symbol("_Z1kIfLi3EEvPT_4PairIPfiE")), ["Global f32", "Value ?"]);
+        assert_eq!(summary(of_symbol("_Z1kIZ1hPfEUlS0_E_EvT_S0_")), ["Value ?", "Global f32"]);
         assert_eq!(demangle("_Z1kIfLi3EEvPT_").unwrap().0, "k<float, 3>");
         assert!(of_symbol("_Z1kv").unwrap().is_empty() && of_symbol("f").is_none());
     }

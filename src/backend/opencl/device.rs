@@ -40,10 +40,10 @@ fn describe(index: usize, platform: &Platform, device: &ClDevice) -> opencl3::Re
     for feature in device.opencl_c_features().unwrap_or_default() {
         features.push(String::from_utf8_lossy(&feature.name).split('\0').next().unwrap_or_default().to_owned());
     }
-    // "OpenCL C 1.2 …", which a 3.0 device may understate.
+    // "OpenCL C 1.2 …", up to which every version is there. 3.0 is listed apart, since it does not take in 2.0.
     let stated = device.opencl_c_version()?.split(' ').nth(2).and_then(|version| version.replace('.', "").parse().ok());
     let listed = device.opencl_c_all_versions().unwrap_or_default().into_iter();
-    let listed = listed.map(|it| 10 * (it.version >> 22) + (it.version >> 12 & 0x3ff));
+    features.extend(listed.map(|it| format!("opencl_c_{}.{}", it.version >> 22, it.version >> 12 & 0x3ff)));
     let max_local = device.max_work_item_sizes()?;
     Ok(Device {
         api: Api::OpenCl,
@@ -66,6 +66,6 @@ fn describe(index: usize, platform: &Platform, device: &ClDevice) -> opencl3::Re
         cache_bytes: device.global_mem_cache_size()? as usize,
         features,
         architecture: 0,
-        opencl_c: listed.chain(stated).max().unwrap_or(10),
+        opencl_c: stated.unwrap_or(10),
     })
 }

@@ -1,0 +1,5 @@
+//! Each shipped case as a test of its own.
+
+fn main() -> std::process::ExitCode {
+    kerncase::harness()
+}

@@ -1,0 +1,58 @@
+//! Another crate, outside the checkout, under `cargo test`, nextest and the real `cargo insta`.
+
+use crate::common::{Project, Ran, checkout};
+use crate::{DOUBLE, EXPECT_DOUBLE, doubling};
+use std::fs;
+
+#[test]
+fn another_crate_goes_through_the_whole_story() {
+    let project = Project::new();
+    project
+        .write("Cargo.toml", "[package]\nname = 'user'\nversion = '0.1.0'\nedition = '2021'\n")
+        .write("src/lib.rs", "");
+    project.write("Cargo.lock", fs::read(checkout("Cargo.lock")).unwrap());
+    Ran::of(project.command("init --from").arg(checkout(""))).exits(0).says("updated Cargo.toml");
+    // It builds much sooner so.
+    project.edit("Cargo.toml", "opt-level = 3", "opt-level = 0\n[profile.dev]\ndebug = false");
+    let command = |args: &str| {
+        let mut cargo = project.program("cargo");
+        cargo
+            .args(shlex::split(args).unwrap())
+            .env("CARGO_TARGET_DIR", format!("{}/user", env!("CARGO_TARGET_TMPDIR")));
+        cargo
+    };
+    let cargo = |args: &str| Ran::of(&mut command(args));
+    cargo("test").exits(0).says("example[n=1000] ... ok");
+    Ran::of(command("test").env("OCL_ICD_VENDORS", project.path("none"))).exits(101).says("pocl-opencl-icd");
+    fs::remove_file(project.path("cases/example.toml")).unwrap();
+    cargo("test").exits(101).says("no manifest");
+
+    project.write("kernels/k.cl", DOUBLE).write("cases/plain.toml", doubling("4", EXPECT_DOUBLE));
+    project.write("cases/deep/a.toml", format!("[matrix]\nn = [6, 3000]\n{}", doubling("'n'", "")));
+    let new = cargo("test").exits(101).says("snapshot-new").says("1 passed; 2 failed");
+    assert!(!new.stderr.contains("Compiling"), "a new manifest needs no rebuild");
+    cargo("insta accept").exits(0);
+    cargo("test").exits(0).says("3 passed");
+    cargo("test -- --exact deep/a[n=6]").exits(0).says("1 passed");
+
+    project.edit("kernels/k.cl", "2 * x[i]", "i == 5 ? 0 : 2 * x[i]");
+    cargo("test").exits(101).says("snapshot-changed").says("y[5] is 0.0");
+    cargo("insta reject").exits(0);
+    assert_eq!(project.files("snapshots").len(), 3);
+    // The review reads keys from a terminal, which `script` gives it.
+    let review = "(while sleep 0.5; do printf a; done) | script -qec 'cargo insta test --review' /dev/null";
+    let mut shell = project.program("sh");
+    shell.args(["-c", review]).envs(command("").get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Ran::of(&mut shell).exits(0).says("accepted");
+    cargo("test").exits(0);
+    cargo("nextest run").exits(0).says("3 passed");
+
+    project.edit("cases/deep/a.toml", "[matrix]\nn = [6, 3000]", "requires = 'cl_nothing'\n[matrix]\nn = [3000]");
+    cargo("test").exits(0).says("ignored, requires cl_nothing");
+    cargo("nextest run").exits(0).says("1 passed, 1 skipped");
+    cargo("insta test --unreferenced=delete").exits(0);
+    assert_eq!(project.files("snapshots"), ["deep/a/[n=3000]@y.snap", "deep/a/[n=3000]@y.snap.npy.zst"]);
+
+    project.edit("kernels/k.cl", "i == 5", "i == 1");
+    cargo("insta test").exits(1).says("mismatch");
+}

@@ -1,0 +1,27 @@
+//! The manual's examples run. A `toml` block with a `[kernel]` is a whole manifest, and must pass.
+
+use crate::common::{Project, checkout};
+
+pub fn examples() -> Project {
+    let project = Project::new();
+    project.copy(&checkout("kernels"), "kernels");
+    for page in ["README.md", "docs/manifest.md", "docs/expressions.md", "docs/tolerance.md"] {
+        let text = std::fs::read_to_string(checkout(page)).unwrap();
+        let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        for (nth, block) in blocks.enumerate() {
+            assert!(block.contains("[kernel]"), "example {nth} of {page} is not a whole manifest");
+            project.write(&format!("cases/{}-{nth}.toml", page.replace(['/', '.'], "-")), block);
+        }
+    }
+    assert!(project.files("cases").len() >= 8);
+    project
+}
+
+#[test]
+fn every_example_passes() {
+    let project = examples();
+    project.kerncase("check").exits(0);
+    assert!(
+        project.kerncase("run --api opencl --format json").exits(0).results().iter().all(|it| it["status"] == "pass")
+    );
+}

@@ -1,0 +1,148 @@
+//! The life of a snapshot, with no cargo.
+
+use crate::common::{Project, Ran};
+use crate::running::{TWO_DEVICES, eventually};
+use crate::{doubling, project_with};
+use std::fs;
+use std::process::Stdio;
+
+fn accepted(shape: &str, output: &str) -> Project {
+    let project = project_with(&doubling(shape, output));
+    project.kerncase("run").exits(1).says("snapshot-new");
+    project.kerncase("accept").exits(0);
+    project
+}
+
+fn contents(project: &Project) -> Vec<(String, Vec<u8>)> {
+    let read = |name: String| (name.clone(), fs::read(project.path(&format!("snapshots/{name}"))).unwrap());
+    project.files("snapshots").into_iter().map(read).collect()
+}
+
+fn review(project: &Project, keys: &str) -> Ran {
+    project.write("keys", keys);
+    Ran::of(project.command("review").stdin(fs::File::open(project.path("keys")).unwrap())).exits(0)
+}
+
+#[test]
+fn new_accept_pass_change_fail_review_pass_with_no_cargo() {
+    for shape in ["[2, 3]", "[50, 60]"] {
+        let project = project_with(&doubling(shape, ""));
+        // PoCL needs its linker.
+        let kerncase = |args| Ran::of(project.command(args).env("PATH", "/usr/bin:/bin"));
+        kerncase("run").exits(1).says("snapshot-new");
+        kerncase("accept").exits(0);
+        kerncase("run").exits(0);
+        let before = contents(&project);
+        project.edit("kernels/k.cl", "2 * x[i]", "i == 4 ? 9 : 2 * x[i]");
+        kerncase("run").exits(1).says("snapshot-changed");
+        review(&project, "s\n").says("changed: 1 of").says("is 9.0, expected");
+        review(&project, "r\n");
+        assert_eq!(contents(&project), before);
+        kerncase("run").exits(1);
+        review(&project, "?\na\n");
+        kerncase("run").exits(0);
+        assert_eq!(contents(&project).len(), before.len());
+    }
+}
+
+#[test]
+fn one_change_in_16_million_is_found_and_noise_changes_no_file() {
+    let project = accepted("[4096, 4096]", "tolerance = { ulp = 2 }");
+    let before = contents(&project);
+    project.edit("kernels/k.cl", "2 * x[i]", "as_float(as_int(2 * x[i]) + 1)").kerncase("run").exits(0);
+    assert!(contents(&project) == before);
+    project.edit("kernels/k.cl", "+ 1)", "+ (i == 3000 * 4096 + 77) * 9)");
+    project.kerncase("run").exits(1).says("1 of 16777216").says("y[3000, 77]");
+}
+
+#[test]
+fn nothing_is_written_under_ci_or_by_a_run_that_fails_otherwise() {
+    let project = project_with(&doubling("8", ""));
+    Ran::of(project.command("run").env("CI", "true")).exits(1).says("snapshot-new");
+    project.edit("kernels/k.cl", "y[i] =", "y[8] = y[i] =").kerncase("run").exits(1).says("out-of-bounds");
+    assert_eq!(project.files("snapshots"), [""; 0]);
+}
+
+#[test]
+fn a_pending_snapshot_goes_once_it_is_outdated() {
+    let project = accepted("8", "");
+    project.edit("kernels/k.cl", "2 *", "3 *").kerncase("run").exits(1);
+    assert_eq!(project.files("snapshots"), ["a/y.snap", "a/y.snap.new"]);
+    project.edit("kernels/k.cl", "3 *", "2 *").kerncase("run").exits(0);
+    assert_eq!(project.files("snapshots"), ["a/y.snap"]);
+}
+
+#[test]
+fn each_kind_of_damage_has_its_own_message() {
+    let project = accepted("[2, 3]", "");
+    let text = project.read("snapshots/a/y.snap");
+    let with = |text: String| project.write("snapshots/a/y.snap", text).kerncase("run");
+    with(text.replace('\n', "\r\n")).exits(0);
+    with(text.replace("---\n[", "---\n<<<<<<< ours\n[")).exits(1).says("merge conflict at line 5");
+    with(text.replace("f32", "f64")).exits(1).says("holds f64, and the type is now f32");
+    with(text.replace("[2, 3]", "[3, 2]")).exits(1).says("has the shape [3, 2], and the shape is now [2, 3]");
+    with(text[..text.rfind('[').unwrap()].to_owned()).exits(1).says("has 3 values, where its shape needs 6");
+
+    let project = accepted("2000", "");
+    let mut data = fs::read(project.path("snapshots/a/y.snap.npy.zst")).unwrap();
+    data[3000] ^= 1;
+    project.write("snapshots/a/y.snap.npy.zst", data).kerncase("run").exits(1).says("damaged data file");
+    fs::remove_file(project.path("snapshots/a/y.snap.npy.zst")).unwrap();
+    project.kerncase("run").exits(1).says("missing its data file");
+    project.kerncase("accept cases/a.toml").exits(0);
+    project.kerncase("run").exits(0);
+}
+
+#[test]
+fn devices_share_a_snapshot_or_disagree_or_have_one_each() {
+    let project = project_with(&doubling("8", ""));
+    let run = |options: &str| Ran::of(project.command(&format!("run {options}")).envs([TWO_DEVICES]));
+    run("--device all").exits(1);
+    assert_eq!(project.files("snapshots"), ["a/y.snap.new"]);
+    project.edit("cases/a.toml", "{ random = [1, 2] }", "'device_units == 1'");
+    run("--device all").exits(1).says("devices disagree");
+    assert_eq!(project.files("snapshots"), [""; 0]);
+    run("--device basic").exits(1).says("awaits");
+    run("--device pthread").exits(1).says("devices disagree");
+
+    project.edit("cases/a.toml", "[kernel]", "snapshot = 'per-device'\n[kernel]");
+    run("--device all").exits(1);
+    project.kerncase("accept").exits(0);
+    run("--device all").exits(0);
+    project.kerncase("prune --delete").exits(0);
+    assert_eq!(project.files("snapshots").len(), 2);
+}
+
+#[test]
+fn prune_deletes_only_what_no_case_can_own() {
+    let project = project_with(&format!("[matrix]\nn = [2, 2000]\n{}", doubling("'n'", "")));
+    project.write("cases/broken.toml", doubling("2", "")).write("cases/gone.toml", doubling("2", ""));
+    project.write("snapshots/other__test.snap", "---\nsource: tests/other.rs\n---\ntext\n").kerncase("run").exits(1);
+    project.kerncase("accept").exits(0);
+    project
+        .edit("cases/a.toml", "[matrix]\nn = [2, 2000]", "requires = 'cl_nothing'\n[matrix]\nn = [2]")
+        .write("cases/broken.toml", "[");
+    fs::remove_file(project.path("cases/gone.toml")).unwrap();
+    let before = project.files("snapshots");
+    assert_eq!(project.kerncase("prune").exits(0).stdout.lines().count(), 3);
+    assert_eq!(project.files("snapshots"), before);
+    project.kerncase("prune --delete").exits(0);
+    assert_eq!(project.files("snapshots"), ["a/[n=2]@y.snap", "broken/y.snap", "other__test.snap"]);
+}
+
+#[test]
+fn killing_accept_loses_no_snapshot() {
+    let project = project_with(&format!("[matrix]\nturn = {:?}\n{}", Vec::from_iter(0..200), doubling("20000", "")));
+    project.kerncase("run").exits(1);
+    project.kerncase("accept").exits(0);
+    project.edit("kernels/k.cl", "2 *", "3 *").kerncase("run").exits(1);
+    let pending = || project.files("snapshots").iter().filter(|name| name.ends_with(".new")).count();
+    for _ in 0..10 {
+        let before = pending();
+        let mut accept = project.command("accept").stdout(Stdio::null()).spawn().unwrap();
+        eventually(|| before == 0 || pending() < before);
+        accept.kill().and_then(|()| accept.wait()).unwrap();
+    }
+    project.kerncase("accept").exits(0);
+    project.kerncase("run").exits(0).says("200 passed");
+}

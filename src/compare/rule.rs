@@ -72,7 +72,7 @@ impl Rule {
             None => self.integer_misses(scalar.kind(), pairs)?,
         };
         if let Some(checked) = pairs.checked {
-            column::zip(&mut flags, checked, |miss, checked| if checked != 0 { miss } else { 0 });
+            column::zip(&mut flags, checked, move |miss, checked| if checked != 0 { miss } else { 0 });
         }
         column::any(&flags, |miss| miss != 0).then_some(flags)
     }
@@ -83,7 +83,7 @@ impl Rule {
         }
         let mut flags = Column::copy_of(got);
         if self.abs + self.rel == 0.0 && linear.is_none() {
-            column::zip(&mut flags, want, |got, want| (got != want).into());
+            column::zip(&mut flags, want, move |got, want| (got != want).into());
             return Some(flags);
         }
         for (nth, (flag, &want)) in flags.iter_mut().zip(want).enumerate() {
@@ -100,17 +100,22 @@ impl Rule {
         let mut flags = Column::new(got.len());
         let either = |a: f64, b: f64| if a > b { a } else { b };
         let beyond_bounds = match (self.mode, linear) {
-            (Mode::Apex(factor), _) => mark(&mut flags, got, want, want, |got, want, _| {
+            (Mode::Apex(factor), _) => mark(&mut flags, got, want, want, move |got, want, _| {
                 2.0 * factor * either(1.0, (0.5 * got + 0.5 * want).abs())
             }),
-            (_, Some(linear)) => mark(&mut flags, got, want, linear, |_, want, it| either(it, ulp * format.ulp(want))),
-            _ if ulp == 0.0 => mark(&mut flags, got, want, want, |_, want, _| abs + rel * want.abs()),
-            _ => mark(&mut flags, got, want, want, |_, want, _| either(abs + rel * want.abs(), ulp * format.ulp(want))),
+            (_, Some(linear)) => {
+                mark(&mut flags, got, want, linear, move |_, want, it| either(it, ulp * format.ulp(want)))
+            }
+            _ if ulp == 0.0 => mark(&mut flags, got, want, want, move |_, want, _| abs + rel * want.abs()),
+            _ => mark(&mut flags, got, want, want, move |_, want, _| {
+                either(abs + rel * want.abs(), ulp * format.ulp(want))
+            }),
         };
         if !beyond_bounds && !signed_zero {
             return None;
         }
-        vectorized!(for ((flag, &got), &want) in flags.iter_mut().zip(got).zip(want) {
+        let slots = &mut *flags;
+        vectorized!(for ((flag, &got), &want) in slots.iter_mut().zip(got).zip(want) {
             let (got, want, rounded) = (real(got), real(want), format.round(real(want)));
             let equal = (got == rounded) | (got.is_nan() & rounded.is_nan());
             let flushed = ftz & (got == 0.0) & (want != 0.0) & (want.abs() < format.least_normal());

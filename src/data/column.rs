@@ -12,12 +12,13 @@ pub fn dispatch<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// Evaluates an expression under [`dispatch`]. Only what is inlined into it is vectorized.
+/// Evaluates an expression under [`dispatch`]. Only what is inlined into it is vectorized, and only if it captures
+/// by value: what lies behind a reference might be changed by the loop's own stores.
 macro_rules! vectorized {
     ($work:expr) => {
         $crate::data::column::dispatch(
             #[inline(always)]
-            || $work,
+            move || $work,
         )
     };
 }

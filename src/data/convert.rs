@@ -38,15 +38,15 @@ impl Scalar {
     /// Reads dense bytes into words. No value changes.
     pub fn widen(self, bytes: &[u8], words: &mut [u64]) {
         match self {
-            Self::I8 => decode(bytes, words, |b| i8::from_le_bytes(b) as u64),
-            Self::I16 => decode(bytes, words, |b| i16::from_le_bytes(b) as u64),
-            Self::I32 => decode(bytes, words, |b| i32::from_le_bytes(b) as u64),
-            Self::U8 => decode(bytes, words, |b| u8::from_le_bytes(b).into()),
-            Self::U16 => decode(bytes, words, |b| u16::from_le_bytes(b).into()),
-            Self::U32 => decode(bytes, words, |b| u32::from_le_bytes(b).into()),
+            Self::I8 => decode(bytes, words, move |b| i8::from_le_bytes(b) as u64),
+            Self::I16 => decode(bytes, words, move |b| i16::from_le_bytes(b) as u64),
+            Self::I32 => decode(bytes, words, move |b| i32::from_le_bytes(b) as u64),
+            Self::U8 => decode(bytes, words, move |b| u8::from_le_bytes(b).into()),
+            Self::U16 => decode(bytes, words, move |b| u16::from_le_bytes(b).into()),
+            Self::U32 => decode(bytes, words, move |b| u32::from_le_bytes(b).into()),
             Self::I64 | Self::U64 | Self::F64 => decode(bytes, words, u64::from_le_bytes),
-            Self::F32 => decode(bytes, words, |b| f64::from(f32::from_le_bytes(b)).to_bits()),
-            Self::Bf16 => decode(bytes, words, |b| f64::from(bf16::from_le_bytes(b).to_f32()).to_bits()),
+            Self::F32 => decode(bytes, words, move |b| f64::from(f32::from_le_bytes(b)).to_bits()),
+            Self::Bf16 => decode(bytes, words, move |b| f64::from(bf16::from_le_bytes(b).to_f32()).to_bits()),
             Self::F16 => {
                 let (mut halves, mut singles) = (Column::new(words.len()), Column::new(words.len()));
                 let halves = halves.bytes(2 * words.len());
@@ -57,7 +57,7 @@ impl Scalar {
             }
             Self::F8e4m3 | Self::F8e5m2 => {
                 let table = &BYTE_FLOATS[usize::from(self == Self::F8e5m2)];
-                decode(bytes, words, |[byte]| table[usize::from(byte)]);
+                decode(bytes, words, move |[byte]| table[usize::from(byte)]);
             }
         }
     }
@@ -66,24 +66,24 @@ impl Scalar {
     pub fn narrow(self, words: &[u64], bytes: &mut [u8]) {
         let real = f64::from_bits;
         match (self, self.float()) {
-            (Self::F32, _) => encode(words, bytes, |word| (real(word) as f32).to_le_bytes()),
+            (Self::F32, _) => encode(words, bytes, move |word| (real(word) as f32).to_le_bytes()),
             (Self::Bf16, Some(format)) => {
-                encode(words, bytes, |word| bf16::from_f32(format.round(real(word)) as f32).to_le_bytes());
+                encode(words, bytes, move |word| bf16::from_f32(format.round(real(word)) as f32).to_le_bytes());
             }
             (Self::F16, Some(format)) => {
                 let (mut halves, mut singles) = (Column::new(words.len()), Column::new(words.len()));
                 let halves = halves.bytes(2 * words.len());
                 let singles = singles.bytes(4 * words.len());
-                encode(words, singles, |word| (format.round(real(word)) as f32).to_le_bytes());
+                encode(words, singles, move |word| (format.round(real(word)) as f32).to_le_bytes());
                 bytemuck::cast_slice_mut::<u8, f16>(halves).convert_from_f32_slice(bytemuck::cast_slice(singles));
                 bytes[..halves.len()].copy_from_slice(halves);
             }
             (Self::F8e4m3 | Self::F8e5m2, Some(format)) => {
-                encode(words, bytes, |word| [format.encode_byte(format.round(real(word)))]);
+                encode(words, bytes, move |word| [format.encode_byte(format.round(real(word)))]);
             }
-            (Self::I8 | Self::U8, _) => encode(words, bytes, |word| [word as u8]),
-            (Self::I16 | Self::U16, _) => encode(words, bytes, |word| (word as u16).to_le_bytes()),
-            (Self::I32 | Self::U32, _) => encode(words, bytes, |word| (word as u32).to_le_bytes()),
+            (Self::I8 | Self::U8, _) => encode(words, bytes, move |word| [word as u8]),
+            (Self::I16 | Self::U16, _) => encode(words, bytes, move |word| (word as u16).to_le_bytes()),
+            (Self::I32 | Self::U32, _) => encode(words, bytes, move |word| (word as u32).to_le_bytes()),
             _ => encode(words, bytes, u64::to_le_bytes),
         }
     }
@@ -93,10 +93,14 @@ impl Scalar {
         let spare = 64 - 8 * self.size() as u32;
         match self.float() {
             _ if spare == 0 => {}
-            Some(_) if self == Self::F32 => column::map(words, |word| f64::from(f64::from_bits(word) as f32).to_bits()),
-            Some(format) => column::map(words, |word| format.round(f64::from_bits(word)).to_bits()),
-            None if self.is_signed_integer() => column::map(words, |word| ((word << spare) as i64 >> spare) as u64),
-            None => column::map(words, |word| word << spare >> spare),
+            Some(_) if self == Self::F32 => {
+                column::map(words, move |word| f64::from(f64::from_bits(word) as f32).to_bits())
+            }
+            Some(format) => column::map(words, move |word| format.round(f64::from_bits(word)).to_bits()),
+            None if self.is_signed_integer() => {
+                column::map(words, move |word| ((word << spare) as i64 >> spare) as u64)
+            }
+            None => column::map(words, move |word| word << spare >> spare),
         }
     }
 

@@ -6,6 +6,7 @@ use super::column::{self, Positions, vectorized};
 use super::{Column, Number, Scalar, math};
 
 /// Scrambles 64 bits, one to one.
+#[inline]
 pub fn scramble(x: u64) -> u64 {
     let x = x.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -137,13 +138,13 @@ impl Random {
         let stream = |number| Stream::new(self.seed, number);
         let wide = || {
             let mut words = stream(0).words(positions, len);
-            column::zip(&mut words, &stream(1).words(positions, len), |high, low| high << 32 | low);
+            column::zip(&mut words, &stream(1).words(positions, len), move |high, low| high << 32 | low);
             words
         };
         let words = match self.distribution {
             Distribution::Floats { middle, radius, first, last } if self.scalar == Scalar::F32 => {
                 let [middle, radius, first, last] = [middle, radius, first, last].map(|x| x as f32);
-                return stream(0).fill(positions, out.as_chunks_mut().0, |draw| {
+                return stream(0).fill(positions, out.as_chunks_mut().0, move |draw| {
                     let unit = draw as i32 as f32 / (1u32 << 31) as f32;
                     clamp(unit.mul_add(radius, middle), first, last).to_le_bytes()
                 });
@@ -153,10 +154,11 @@ impl Random {
                 let mut words;
                 if self.scalar == Scalar::F64 {
                     words = wide();
-                    column::map(&mut words, |word| place(f64::from_bits(word >> 12 | 2f64.to_bits()) - 3.0));
+                    column::map(&mut words, move |word| place(f64::from_bits(word >> 12 | 2f64.to_bits()) - 3.0));
                 } else {
                     words = Column::new(len);
-                    stream(0).fill(positions, &mut words, |draw| place(f64::from(draw as i32) / f64::from(1u32 << 31)));
+                    stream(0)
+                        .fill(positions, &mut words, move |draw| place(f64::from(draw as i32) / f64::from(1u32 << 31)));
                 }
                 words
             }
@@ -165,26 +167,27 @@ impl Random {
                 if count <= 1 << 24 || (count.is_power_of_two() && count <= 1 << 32) =>
             {
                 let mut words = Column::new(len);
-                stream(0)
-                    .fill(positions, &mut words, |draw| first.wrapping_add((u64::from(draw) * count as u64) >> 32));
+                stream(0).fill(positions, &mut words, move |draw| {
+                    first.wrapping_add((u64::from(draw) * count as u64) >> 32)
+                });
                 words
             }
             Distribution::Integers { first, count } => {
                 let mut words = wide();
-                column::map(&mut words, |word| first.wrapping_add(((u128::from(word) * count) >> 64) as u64));
+                column::map(&mut words, move |word| first.wrapping_add(((u128::from(word) * count) >> 64) as u64));
                 words
             }
             Distribution::Normal { mean, deviation } => {
                 let unit = |number, scale: f64| {
                     let mut words = Column::new(len);
                     let step = scale / (1u64 << 32) as f64;
-                    stream(number).fill(positions, &mut words, |draw| ((f64::from(draw) + 0.5) * step).to_bits());
+                    stream(number).fill(positions, &mut words, move |draw| ((f64::from(draw) + 0.5) * step).to_bits());
                     words
                 };
                 let (mut radii, mut angles) = (unit(0, 1.0), unit(1, std::f64::consts::TAU));
                 math::log(&mut radii);
                 math::cos(&mut angles);
-                column::zip(&mut radii, &angles, |log, cos| {
+                column::zip(&mut radii, &angles, move |log, cos| {
                     ((-2.0 * f64::from_bits(log)).sqrt() * f64::from_bits(cos)).mul_add(deviation, mean).to_bits()
                 });
                 self.saturate(&mut radii);
@@ -196,10 +199,12 @@ impl Random {
 
     fn saturate(&self, reals: &mut [u64]) {
         if let Some(format) = self.scalar.float() {
-            column::map(reals, |word| clamp(f64::from_bits(word), -format.greatest, format.greatest).to_bits());
+            column::map(reals, move |word| clamp(f64::from_bits(word), -format.greatest, format.greatest).to_bits());
         } else {
             let (least, greatest) = self.scalar.integer_range();
-            column::map(reals, |word| (f64::from_bits(word).round_ties_even() as i128).clamp(least, greatest) as u64);
+            column::map(reals, move |word| {
+                (f64::from_bits(word).round_ties_even() as i128).clamp(least, greatest) as u64
+            });
         }
     }
 }

@@ -53,10 +53,10 @@ impl Comparison<'_> {
         abs.eval(self.store, positions, checked, &mut linear)?;
         rel.eval(self.store, positions, checked, &mut relative)?;
         let (real, kind) = (f64::from_bits, scalar.kind());
-        column::zip(&mut relative, &words, |rel, want| {
+        column::zip(&mut relative, &words, move |rel, want| {
             (real(rel) * Number::from_word(want, kind).real().abs()).to_bits()
         });
-        column::zip(&mut linear, &relative, |abs, relative| (real(abs) + real(relative)).to_bits());
+        column::zip(&mut linear, &relative, move |abs, relative| (real(abs) + real(relative)).to_bits());
         Ok(Wanted { words, linear: Some(linear) })
     }
 

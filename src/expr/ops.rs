@@ -106,7 +106,8 @@ impl Value {
             Self::Same(word) => Column::filled(len, word),
             Self::Ramp { mut start, step } => {
                 let mut words = Column::new(len);
-                vectorized!(for word in words.iter_mut() {
+                let slots = &mut *words;
+                vectorized!(for word in slots {
                     *word = start;
                     start = start.wrapping_add(step);
                 });
@@ -158,15 +159,15 @@ pub fn unary(op: Unary, mut value: Value, lanes: Lanes) -> Evaluated {
     match op {
         Unary::Map(map) => map(words),
         Unary::Round(scalar) => scalar.round(words),
-        Unary::Truth(Kind::Real) => column::map(words, |word| (real(word) != 0.0).into()),
-        Unary::Truth(_) => column::map(words, |word| (word != 0).into()),
-        Unary::ToReal(Kind::Uint) => column::map(words, |word| (word as f64).to_bits()),
+        Unary::Truth(Kind::Real) => column::map(words, move |word| (real(word) != 0.0).into()),
+        Unary::Truth(_) => column::map(words, move |word| (word != 0).into()),
+        Unary::ToReal(Kind::Uint) => column::map(words, move |word| (word as f64).to_bits()),
         Unary::ToReal(_) if column::any(words, |word| word.wrapping_add(1 << 50) >> 51 != 0) => {
-            column::map(words, |word| (word as i64 as f64).to_bits());
+            column::map(words, move |word| (word as i64 as f64).to_bits());
         }
-        Unary::ToReal(_) => column::map(words, |word| small_to_real(word).to_bits()),
+        Unary::ToReal(_) => column::map(words, move |word| small_to_real(word).to_bits()),
         Unary::ToInteger { .. } => {
-            column::map(words, |word| if real(word) < 0.0 { real(word) as i64 as u64 } else { real(word) as u64 });
+            column::map(words, move |word| if real(word) < 0.0 { real(word) as i64 as u64 } else { real(word) as u64 });
         }
     }
     Ok(value)
@@ -176,9 +177,9 @@ pub fn unary(op: Unary, mut value: Value, lanes: Lanes) -> Evaluated {
 fn combine(mut left: Value, mut right: Value, len: usize, f: impl Fn(u64, u64) -> u64) -> Value {
     match (&left, &right) {
         (&Value::Same(a), &Value::Same(b)) => return Value::Same(f(a, b)),
-        (_, &Value::Same(b)) => column::map(left.words(len), |a| f(a, b)),
+        (_, &Value::Same(b)) => column::map(left.words(len), move |a| f(a, b)),
         (&Value::Same(a), _) => {
-            column::map(right.words(len), |b| f(a, b));
+            column::map(right.words(len), move |b| f(a, b));
             return right;
         }
         _ => column::zip(left.words(len), right.words(len), f),
@@ -274,10 +275,10 @@ fn on_integers(op: Binary, signed: bool, mut left: Value, mut right: Value, lane
         && !column::any(left.words(lanes.len), |word| word >> 50 != 0)
     {
         let (words, divisor) = (left.words(lanes.len), small_to_real(divisor));
-        let quotient = |word| (small_to_real(word) / divisor).floor();
+        let quotient = move |word| (small_to_real(word) / divisor).floor();
         match op {
-            Divide => column::map(words, |word| real_to_small(quotient(word))),
-            _ => column::map(words, |word| real_to_small(small_to_real(word) - quotient(word) * divisor)),
+            Divide => column::map(words, move |word| real_to_small(quotient(word))),
+            _ => column::map(words, move |word| real_to_small(small_to_real(word) - quotient(word) * divisor)),
         }
         return Ok(left);
     }
@@ -324,7 +325,8 @@ fn on_integers(op: Binary, signed: bool, mut left: Value, mut right: Value, lane
 /// `then` where `condition` is not zero, and `otherwise` elsewhere.
 pub fn select(condition: &[u64], then: Value, otherwise: Value) -> Value {
     let (mut words, otherwise) = (then.into_column(condition.len()), otherwise.into_column(condition.len()));
-    vectorized!(for ((word, &other), &holds) in words.iter_mut().zip(otherwise.iter()).zip(condition) {
+    let (slots, otherwise) = (&mut *words, &*otherwise);
+    vectorized!(for ((word, &other), &holds) in slots.iter_mut().zip(otherwise).zip(condition) {
         *word = if holds != 0 { *word } else { other };
     });
     Value::Column(words)
@@ -333,7 +335,8 @@ pub fn select(condition: &[u64], then: Value, otherwise: Value) -> Value {
 pub fn multiply_add(operands: [Value; 3], len: usize) -> Value {
     let same = operands.iter().all(|value| matches!(value, Value::Same(_)));
     let [mut words, factors, addends] = operands.map(|value| value.into_column(if same { 1 } else { len }));
-    vectorized!(for ((word, &factor), &addend) in words.iter_mut().zip(factors.iter()).zip(addends.iter()) {
+    let (slots, factors, addends) = (&mut *words, &*factors, &*addends);
+    vectorized!(for ((word, &factor), &addend) in slots.iter_mut().zip(factors).zip(addends) {
         *word = f64::from_bits(*word).mul_add(f64::from_bits(factor), f64::from_bits(addend)).to_bits();
     });
     if same { Value::Same(words[0]) } else { Value::Column(words) }

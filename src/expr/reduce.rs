@@ -18,7 +18,7 @@ impl Machine<'_> {
             return Ok(Value::Same(known));
         }
         let mut counts = self.eval(&reduce.count, lanes)?;
-        column::map(counts.words(lanes.len), |count| (count as i64).max(0) as u64);
+        column::map(counts.words(lanes.len), move |count| (count as i64).max(0) as u64);
         if reduce.kind != Kind::Real && !matches!(reduce.op, Binary::Add) {
             lanes.refuse(
                 &mut counts,
@@ -65,9 +65,9 @@ impl Machine<'_> {
                 continue;
             }
             let mut going = counts.duplicate().into_column(lanes.len);
-            column::map(&mut going, |count| (k < count).into());
+            column::map(&mut going, move |count| (k < count).into());
             if let Some(active) = lanes.active {
-                column::zip(&mut going, active, |going, active| if active != 0 { going } else { 0 });
+                column::zip(&mut going, active, move |going, active| if active != 0 { going } else { 0 });
             }
             let terms = self.eval(&reduce.body, Lanes { active: Some(&going), ..lanes })?;
             let terms = ops::select(&going, terms, Value::Same(identity(reduce)));

@@ -20,7 +20,10 @@ use crate::data::Api;
 use crate::execute;
 use crate::snapshot::Update;
 use process::{Role, Worker};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
+
+const ENOUGH_TO_SHARE: usize = 32;
 
 /// Where and how to run cases.
 #[derive(Clone, Debug)]
@@ -47,7 +50,8 @@ impl Default for Settings {
 pub struct Runner {
     sanitized: bool,
     idle: Mutex<Vec<Worker>>,
-    warmed: [OnceLock<()>; 2],
+    /// By API: how many cases have been seen to need it.
+    wanted: [AtomicUsize; 2],
     devices: [OnceLock<Result<Vec<Device>, String>>; 2],
 }
 
@@ -61,13 +65,14 @@ impl Runner {
         Plan::load(selection, &|api| self.warm(api))
     }
 
-    /// Starts the API's first worker without waiting for it.
+    /// Notes that a case needs the API. For the first it starts a worker without waiting for it, and on OpenCL, which
+    /// builds in its workers, another once there are enough to share.
     pub fn warm(&self, api: Api) {
-        self.warmed[api as usize].get_or_init(|| {
-            if !self.sanitized {
-                self.idle().extend(Worker::start(Role::Run(api), None).ok());
-            }
-        });
+        let earlier = self.wanted[api as usize].fetch_add(1, Ordering::Relaxed);
+        if !self.sanitized && (earlier == 0 || (earlier == ENOUGH_TO_SHARE && api == Api::OpenCl)) {
+            let worker = Worker::start(Role::Run(api), None);
+            self.idle().extend(worker);
+        }
     }
 
     /// An error says what is missing and how to install it.

@@ -67,6 +67,9 @@ impl Block {
     }
 
     fn bytes(&mut self) -> Result<&mut [u8], Failure> {
+        if self.link.needs_no_mapping && self.pages.is_some() {
+            return Ok(self.pages.as_deref_mut().unwrap_or_default());
+        }
         self.map(CL_BLOCKING).map_err(cannot("map a buffer"))?;
         // SAFETY: the whole buffer is mapped, and a mapping that does not block is waited for in `run`.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.mapped, self.capacity) })
@@ -137,7 +140,7 @@ impl Memories {
 
     fn shared_blocks(&mut self) -> impl Iterator<Item = &mut Block> {
         self.all.iter_mut().filter_map(|memory| match memory {
-            Memory::Linear { block, .. } if block.pages.is_some() => Some(block),
+            Memory::Linear { block, .. } if block.pages.is_some() && !block.link.needs_no_mapping => Some(block),
             _ => None,
         })
     }

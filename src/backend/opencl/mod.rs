@@ -30,6 +30,8 @@ struct Link {
     context: Context,
     device: opencl3::device::Device,
     info: Device,
+    /// On a CPU, PoCL works in our pages themselves, and each mapping would only cost a trip to its threads.
+    needs_no_mapping: bool,
 }
 
 pub struct OpenCl {
@@ -61,7 +63,8 @@ impl OpenCl {
         let context = Context::from_device(&device).map_err(cannot("make a context"))?;
         let queue =
             CommandQueue::create_default(&context, CL_QUEUE_PROFILING_ENABLE).map_err(cannot("make a queue"))?;
-        let link = Rc::new(Link { queue, context, device, info: info.clone() });
+        let needs_no_mapping = info.platform == "Portable Computing Language";
+        let link = Rc::new(Link { queue, context, device, info: info.clone(), needs_no_mapping });
         Ok(Self { memories: Memories::new(link.clone()), link, programs: Recent::new(), unsaved: Vec::new() })
     }
 }

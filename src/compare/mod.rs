@@ -7,5 +7,5 @@ mod tally;
 
 pub use explain::{details, explain, place};
 pub use rule::{Mode, Pairs, Rule};
-pub use sort::sorted_order;
+pub use sort::{sort_words, sorted_order};
 pub use tally::Tally;

@@ -2,6 +2,7 @@
 //!
 //! The system's library differs between machines and `libm` does not vectorize. These use only operations
 //! that IEEE 754 defines exactly, so every machine gets the same bits. Rare arguments go to `libm`.
+//! The random stream uses `log` and `cos`, so their bits must never change.
 
 use super::column::{any, vectorized};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
@@ -55,8 +56,11 @@ fn sine(x: f64, quarters: u64) -> f64 {
     let shifted = x.mul_add(FRAC_2_PI, SHIFTER);
     let k = shifted - SHIFTER;
     let head = k.mul_add(-FRAC_PI_2, x);
-    let r = k.mul_add(-FRAC_PI_2_TAILS[0], head);
-    let tail = k.mul_add(-FRAC_PI_2_TAILS[1], k.mul_add(-FRAC_PI_2_TAILS[0], head - r));
+    let product = k * -FRAC_PI_2_TAILS[0];
+    let r = head + product;
+    // What that product and that sum lost, exactly. Near a multiple of a half turn it is much of the result.
+    let dropped = k.mul_add(-FRAC_PI_2_TAILS[0], -product) + ((head - (r - (r - head))) + (product - (r - head)));
+    let tail = k.mul_add(-FRAC_PI_2_TAILS[1], dropped);
     let z = r * r;
     let sin = r + (r * z).mul_add(-polynomial(z, const { inverse_factorials::<8>(3, 2, -1.0) }), tail);
     let rough = z.mul_add(-0.5, 1.0);

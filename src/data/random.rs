@@ -247,7 +247,7 @@ mod tests {
             }
             all.extend(scalar.special_values());
         }
-        assert_eq!(xxhash_rust::xxh3::xxh3_64(&all), 0);
+        assert_eq!(xxhash_rust::xxh3::xxh3_64(&all), 14_401_144_150_335_055_805);
     }
 
     #[test]

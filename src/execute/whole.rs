@@ -4,15 +4,16 @@ use super::Execution;
 use super::comparison::{Comparison, mask};
 use super::store::{Store, Values, in_pieces};
 use super::verdict::Findings;
-use crate::compare::{Pairs, Rule, Tally, explain, sorted_order};
+use crate::compare::{Pairs, Rule, Tally, explain, sort_words, sorted_order};
 use crate::data::Column;
-use crate::data::column::BLOCK;
+use crate::data::column::{self, BLOCK};
 use crate::manifest::Case;
 use crate::manifest::case::{Buffer, Field};
 use crate::os::{Bytes, Memory};
 use crate::outcome::{Failure, Reason, Stop};
 use crate::problem::Problem;
 use rayon::prelude::*;
+use std::sync::Mutex;
 
 /// The dense values of an array, by its number.
 pub type Held = (usize, Bytes);
@@ -44,21 +45,42 @@ impl Side<'_> {
         Ok(total(self.blocks(|start, got, checked| self.comparison.block(start, got, checked.as_deref()))?))
     }
 
-    /// The results, expected values, varying bounds and mask, each whole. What is not checked is zero.
+    /// The results, the expected values, and if there are any the varying bounds and the mask, each whole.
+    /// What is not checked is zero.
     fn columns(&self) -> Result<[Vec<u64>; 4], Problem> {
-        let blocks = self.blocks(|start, got, checked| {
+        let Comparison { array, check, rule, .. } = self.comparison;
+        let is_present = [true, true, !rule.varying.is_empty(), check.only.is_some()];
+        let mut columns = is_present.map(|present| vec![0; if present { array.len() } else { 0 }]);
+        let mut parts = columns.each_mut().map(|column| column.chunks_mut(BLOCK));
+        let parts: Vec<_> =
+            (0..array.len().div_ceil(BLOCK)).map(|_| Mutex::new(parts.each_mut().map(Iterator::next))).collect();
+        self.blocks(|start, got, checked| {
             let mut got = self.comparison.words(got);
             let mut wanted = self.comparison.wanted(start, got.len(), checked.as_deref())?;
-            for words in [&mut got, &mut wanted.words] {
-                words
-                    .iter_mut()
-                    .zip(checked.iter().flat_map(|it| it.iter()))
-                    .for_each(|(word, checked)| *word *= checked);
+            for (words, checked) in [&mut got, &mut wanted.words].into_iter().zip(checked.iter().cycle()) {
+                column::zip(words, checked, |word, checked| if checked != 0 { word } else { 0 });
             }
-            Ok([Some(got), Some(wanted.words), wanted.linear, checked]
-                .map(|column| column.map(|it| it.to_vec()).unwrap_or_default()))
+            let mut parts = parts[start / BLOCK].lock().expect("each block is taken once");
+            let made = [Some(got), Some(wanted.words), wanted.linear, checked];
+            parts.iter_mut().flatten().zip(made.iter().flatten()).for_each(|(part, words)| part.copy_from_slice(words));
+            Ok(())
         })?;
-        Ok(std::array::from_fn(|nth| blocks.iter().flat_map(|block| &block[nth]).copied().collect()))
+        drop(parts);
+        Ok(columns)
+    }
+
+    /// The commonest unordered output, and the quickest to sort.
+    fn as_lone_scalars(&self) -> Result<Tally, Problem> {
+        let [mut got, mut want, _, mask] = self.columns()?;
+        for words in [&mut got, &mut want] {
+            let mut checked = mask.iter();
+            words.retain(|_| checked.next() != Some(&0));
+            sort_words(words, self.comparison.rule.compared_as(self.comparison.array.scalar).kind());
+        }
+        let blocks = got.par_chunks(BLOCK).zip(want.par_chunks(BLOCK)).enumerate();
+        let tally =
+            |(nth, (got, want))| self.comparison.tally(nth * BLOCK, Pairs { got, want, linear: None, checked: None });
+        Ok(total(blocks.map(tally).collect()))
     }
 }
 
@@ -72,6 +94,11 @@ fn total(tallies: Vec<Tally>) -> Tally {
 fn tallies(elements: usize, sides: &[Side]) -> Result<Vec<Tally>, Problem> {
     if !sides.iter().any(|side| side.comparison.rule.unordered) {
         return sides.iter().map(Side::in_order).collect();
+    } else if let [side] = sides
+        && side.field.lanes == 1
+        && side.comparison.rule.varying.is_empty()
+    {
+        return Ok(vec![side.as_lone_scalars()?]);
     }
     let columns: Vec<[Vec<u64>; 4]> = sides.iter().map(Side::columns).collect::<Result<_, _>>()?;
     let is_checked = |&element: &usize| {

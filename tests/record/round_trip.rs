@@ -56,6 +56,7 @@ fn threads_that_share_a_queue_and_a_buffer() {
 #[test]
 fn a_buffer_of_many_chunks() {
     scenes("medium", 1);
+    scenes("pending medium", 1);
 }
 
 #[test]

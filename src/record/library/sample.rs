@@ -1,9 +1,14 @@
 //! The steps of recording one launch, which both APIs share: describe it, save its inputs, run it, save its outputs.
 
 use crate::recorder::{Recorder, Result, skip};
-use crate::shared::launch::{Blob, CHUNK_BYTES, Code, Ending, Geometry, Launch, Layout, Memory};
+use crate::shared::launch::{Blob, Code, Ending, Geometry, Launch, Layout, Memory};
 use crate::stage::Stage;
 use std::sync::Arc;
+
+/// Puts the memory of an index, which has the given length, on a stage.
+pub trait Save: FnMut(usize, u64, &Stage) -> Result<Blob> {}
+
+impl<F: FnMut(usize, u64, &Stage) -> Result<Blob>> Save for F {}
 
 /// A launch whose memory has not been read yet.
 pub struct Draft {
@@ -50,18 +55,13 @@ impl Draft {
         }
     }
 
-    /// `read` fills a slice from an offset in the memory of an index. Each memory is read once, from start to end.
-    pub fn save_inputs(
-        mut self,
-        recorder: &'static Recorder,
-        mut read: impl FnMut(usize, u64, &mut [u8]) -> Result<()>,
-    ) -> Result<Sample> {
+    pub fn save_inputs(mut self, recorder: &'static Recorder, mut save: impl Save) -> Result<Sample> {
         let stage = Stage::open(recorder, &self.label)?;
-        for chunk in self.files.iter().flat_map(|file| file.chunks(CHUNK_BYTES)) {
-            stage.store_chunk(chunk)?;
+        for file in &self.files {
+            stage.store_in_place(file)?;
         }
         for (index, memory) in self.launch.memories.iter_mut().enumerate() {
-            memory.before = stage.store(memory.before.len, |offset, into| read(index, offset, into))?;
+            memory.before = save(index, memory.before.len, &stage)?;
         }
         stage.hold(&self.launch)?;
         Ok(Sample { launch: self.launch, stage, only_failures: recorder.settings.on_failure })
@@ -76,12 +76,12 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn completed(mut self, mut read: impl FnMut(usize, u64, &mut [u8]) -> Result<()>) -> Result<()> {
+    pub fn completed(mut self, mut save: impl Save) -> Result<()> {
         if self.only_failures {
             return Ok(());
         }
         for (index, memory) in self.launch.memories.iter_mut().enumerate() {
-            let after = self.stage.store(memory.before.len, |offset, into| read(index, offset, into))?;
+            let after = save(index, memory.before.len, &self.stage)?;
             memory.after = Some(after).filter(|after| *after != memory.before);
         }
         self.launch.ending = Ending::Completed;

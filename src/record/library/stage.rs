@@ -14,11 +14,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, Once, mpsc};
+use std::sync::{LazyLock, Mutex, Once, mpsc};
 use std::{process, thread};
-
-/// More threads than this only contend for the file system.
-const MAX_WRITERS: usize = 8;
 
 static OPEN_STAGES: AtomicUsize = AtomicUsize::new(0);
 /// A forked child inherits the count, but not the threads that would bring it down.
@@ -90,7 +87,7 @@ impl Stage {
         }
 
         // A few buffers go round between this thread and the writers, so memory use does not grow with the launch.
-        let writers = thread::available_parallelism().map_or(1, usize::from).min(MAX_WRITERS);
+        let writers = writers();
         let (send_filled, filled) = mpsc::channel::<(usize, Vec<u8>)>();
         let filled = Mutex::new(filled);
         let (send_stored, stored) = mpsc::channel();
@@ -122,7 +119,24 @@ impl Stage {
         Ok(Blob { len, chunks })
     }
 
-    pub fn store_chunk(&self, chunk: &[u8]) -> Result<u64> {
+    /// Stores bytes that the host can already see.
+    pub fn store_in_place(&self, bytes: &[u8]) -> Result<Blob> {
+        let share = bytes.len().div_ceil(CHUNK_BYTES).div_ceil(writers()).max(1) * CHUNK_BYTES;
+        let store =
+            |part: &[u8]| part.chunks(CHUNK_BYTES).map(|chunk| self.store_chunk(chunk)).collect::<Result<Vec<_>>>();
+        let (first, rest) = bytes.split_at(share.min(bytes.len()));
+        thread::scope(|scope| {
+            let spawn = |part| thread::Builder::new().spawn_scoped(scope, move || store(part));
+            let others = rest.chunks(share).map(spawn).collect::<io::Result<Vec<_>>>()?;
+            let mut chunks = store(first)?;
+            for writer in others {
+                chunks.extend(writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            }
+            Ok(Blob { len: bytes.len() as u64, chunks })
+        })
+    }
+
+    fn store_chunk(&self, chunk: &[u8]) -> Result<u64> {
         let checksum = checksum(chunk);
         let name = folder::chunk_name(checksum, chunk.len());
         let earlier = self.recorder.folder.join(DATA).join(&name).metadata();
@@ -187,6 +201,13 @@ impl Drop for Stage {
         }
         OPEN_STAGES.fetch_sub(1, SeqCst);
     }
+}
+
+fn writers() -> usize {
+    /// More threads than this only contend for the file system.
+    const MOST: usize = 8;
+    static COUNT: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MOST));
+    *COUNT
 }
 
 fn room_for_sample(recorder: &Recorder, totals: &Totals) -> Result<()> {

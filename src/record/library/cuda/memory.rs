@@ -3,8 +3,9 @@
 use super::driver::{self, Copy3d, Handle, Side, get};
 use crate::os;
 use crate::recorder::{Result, skip};
-use crate::sample::Draft;
+use crate::sample::{Draft, Save};
 use crate::shared::launch::Layout;
+use crate::stage::Stage;
 use crate::sync::{Set, set};
 use std::ops::Range;
 
@@ -91,11 +92,10 @@ impl Memories {
         Ok(())
     }
 
-    /// Reads the memories while the device is idle, and refuses any that holds a device address.
-    pub fn reader(&self) -> impl FnMut(usize, u64, &mut [u8]) -> Result<()> {
+    /// Saves the memories while the device is idle, and refuses any that holds a device address.
+    pub fn saver(&self) -> impl Save {
         let mut pointers = PointerSearch::new();
-        let mut pixels = Vec::new();
-        move |index, offset, into| {
+        move |index: usize, len: u64, stage: &Stage| {
             const HOST: u32 = 1;
             const DEVICE: u32 = 2;
             const ARRAY: u32 = 3;
@@ -105,20 +105,29 @@ impl Memories {
                     (Side { memory_type: DEVICE, device, pitch, height: extent[1], ..Side::default() }, extent)
                 }
                 ref linear => {
-                    driver::copy(into.as_mut_ptr(), linear.addresses().start + offset, into.len())?;
-                    return pointers.refuse_any(into);
+                    return stage.store(len, |offset, into| {
+                        driver::copy(into.as_mut_ptr(), linear.addresses().start + offset, into.len())?;
+                        pointers.refuse_any(into)
+                    });
                 }
             };
-            if offset == 0 {
-                pixels = vec![0; extent.iter().product::<u64>() as usize];
-                let host = pixels.as_mut_ptr() as usize;
-                let to = Side { memory_type: HOST, host, pitch: extent[0], height: extent[1], ..Side::default() };
-                driver::copy_3d(&Copy3d { from, to, row_bytes_rows_and_slices: extent })?;
-            }
-            into.copy_from_slice(&pixels[offset as usize..][..into.len()]);
-            Ok(())
+            let Some(mut pixels) = zeros(len as usize) else {
+                return skip("the host has no room for one of its arrays");
+            };
+            let host = pixels.as_mut_ptr() as usize;
+            let to = Side { memory_type: HOST, host, pitch: extent[0], height: extent[1], ..Side::default() };
+            driver::copy_3d(&Copy3d { from, to, row_bytes_rows_and_slices: extent })?;
+            stage.store_in_place(&pixels)
         }
     }
+}
+
+/// `vec!` would end the program if there were no room.
+fn zeros(len: usize) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(len).ok()?;
+    bytes.resize(len, 0);
+    Some(bytes)
 }
 
 /// Looks for device addresses in data, and asks the driver about few of its words.

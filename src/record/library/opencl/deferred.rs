@@ -5,10 +5,11 @@
 
 use super::driver::{Driver, Handle, Info, Kind, Owned, check};
 use super::launch::{self, Enqueued, Plan, Request};
-use super::memory::Region;
+use super::memory::{self, Region};
 use super::objects::Counted;
 use crate::recorder::{Recorder, Result, attempt, skip};
-use crate::sample::Draft;
+use crate::sample::{Draft, Save};
+use crate::stage::Stage;
 use crate::sync::{Set, lock, set};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -93,8 +94,8 @@ impl Copies {
         self.0.iter().map(|(_, event)| event.handle).chain(others.iter().copied()).collect()
     }
 
-    fn reader(&self, driver: Driver, queue: &Owned) -> impl FnMut(usize, u64, &mut [u8]) -> Result<()> {
-        move |index, offset, into| driver.read(queue.handle, self.0[index].0.handle, offset as usize, into)
+    fn saver(&self, driver: Driver, queue: &Owned) -> impl Save {
+        move |index: usize, len, stage: &Stage| memory::save(driver, queue.handle, &self.0[index].0, 0, len, stage)
     }
 }
 
@@ -157,12 +158,12 @@ impl Saving {
     fn save(self, recorder: &'static Recorder) -> Result<()> {
         let driver = self.driver;
         launch::earlier_work(driver.wait(&self.inputs.events_and(&[])))?;
-        let sample = self.draft.save_inputs(recorder, self.inputs.reader(driver, &self.queue))?;
+        let sample = self.draft.save_inputs(recorder, self.inputs.saver(driver, &self.queue))?;
         drop((self.start, self.inputs));
         let status = driver.wait(&[self.kernel.handle]);
         if status == 0 {
             check("a copy", driver.wait(&self.outputs.events_and(&[])))?;
         }
-        launch::conclude(sample, status, self.outputs.reader(driver, &self.queue))
+        launch::conclude(sample, status, self.outputs.saver(driver, &self.queue))
     }
 }

@@ -26,6 +26,8 @@ macro_rules! call {
 }
 pub(super) use call;
 
+pub const QUEUE_DEVICE: u32 = 0x1091;
+
 /// The slot of a `clGet…Info` function.
 #[derive(Clone, Copy)]
 pub enum Info {
@@ -229,6 +231,32 @@ impl Driver {
         let code = call!(self, 48, queue => Handle, buffer => Handle, 1 => u32, offset => usize, into.len() => usize,
             into.as_mut_ptr() => *mut u8, 0 => u32, null() => *const Handle, null_mut() => *mut Handle; i32);
         check("clEnqueueReadBuffer", code)
+    }
+
+    /// Lets `work` see part of a buffer, which must not change meanwhile. `None` if it cannot be mapped.
+    pub fn with_mapped<T>(
+        self,
+        queue: Handle,
+        buffer: Handle,
+        offset: usize,
+        len: usize,
+        work: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        const READ: u64 = 1;
+        struct Mapping(Driver, Handle, Handle, *const u8);
+        impl Drop for Mapping {
+            fn drop(&mut self) {
+                let Self(driver, queue, buffer, start) = *self;
+                call!(driver, 58, queue => Handle, buffer => Handle, start => *const u8, 0 => u32,
+                    null() => *const Handle, null_mut() => *mut Handle; i32);
+                driver.finish(queue);
+            }
+        }
+        let start = call!(self, 56, queue => Handle, buffer => Handle, 1 => u32, READ => u64, offset => usize,
+            len => usize, 0 => u32, null() => *const Handle, null_mut() => *mut Handle, null_mut() => *mut i32; *const u8);
+        let _mapping = (!start.is_null()).then(|| Mapping(self, queue, buffer, start))?;
+        // SAFETY: that many bytes stay mapped until after the call.
+        Some(work(unsafe { std::slice::from_raw_parts(start, len) }))
     }
 
     fn enqueue(self, function: &str, enqueue: impl FnOnce(*mut Handle) -> i32) -> Result<Owned> {

@@ -1,17 +1,16 @@
 //! What happens around `clEnqueueNDRangeKernel`.
 
-use super::driver::{Driver, Handle, Info, Kind, Owned};
+use super::driver::{Driver, Handle, Info, Kind, Owned, QUEUE_DEVICE};
 use super::memory::{self, Region};
 use super::objects::KERNELS;
 use super::{arguments, deferred, program};
 use crate::recorder::{Recorder, Result, attempt, guarded, skip};
-use crate::sample::{Draft, Sample};
+use crate::sample::{Draft, Sample, Save};
 use crate::select::Shape;
 use crate::shared::launch::Geometry;
 use crate::sync::{Pass, Turn, lock};
 
 const QUEUE_CONTEXT: u32 = 0x1090;
-const QUEUE_DEVICE: u32 = 0x1091;
 const KERNEL_NAME: u32 = 0x1190;
 
 /// A launch as the program asked for it.
@@ -91,12 +90,12 @@ impl Request<'_> {
         let sample = attempt(&name, |recorder| {
             earlier_work(driver.wait(self.after))?;
             earlier_work(driver.finish(queue))?;
-            plan.draft.save_inputs(recorder, memory::reader(driver, queue, &plan.regions))
+            plan.draft.save_inputs(recorder, memory::saver(driver, queue, &plan.regions))
         })?;
         let enqueued = self.enqueue_after(&name, self.after);
         if let Ok(event) = &enqueued {
             attempt(&name, |_| {
-                conclude(sample, driver.wait(&[event.handle]), memory::reader(driver, queue, &plan.regions))
+                conclude(sample, driver.wait(&[event.handle]), memory::saver(driver, queue, &plan.regions))
             });
         }
         Some(enqueued)
@@ -135,6 +134,6 @@ pub fn earlier_work(status: i32) -> Result<()> {
     if status == 0 { Ok(()) } else { skip(format!("work that it waits for failed with error {status}")) }
 }
 
-pub fn conclude(sample: Sample, status: i32, read: impl FnMut(usize, u64, &mut [u8]) -> Result<()>) -> Result<()> {
-    if status == 0 { sample.completed(read) } else { sample.faulted(format!("OpenCL error {status}")) }
+pub fn conclude(sample: Sample, status: i32, save: impl Save) -> Result<()> {
+    if status == 0 { sample.completed(save) } else { sample.faulted(format!("OpenCL error {status}")) }
 }

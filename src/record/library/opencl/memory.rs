@@ -1,8 +1,10 @@
 //! The device memory that a launch's buffers and images stand for, and how it is read.
 
-use super::driver::{Driver, Handle, Info, Kind, Owned, check};
+use super::driver::{Driver, Handle, Info, Kind, Owned, QUEUE_DEVICE, check};
 use crate::recorder::{Result, skip};
-use crate::shared::launch::Layout;
+use crate::sample::Save;
+use crate::shared::launch::{Blob, CHUNK_BYTES, Layout};
+use crate::stage::Stage;
 use std::ops::Range;
 
 const TYPE: u32 = 0x1100;
@@ -134,14 +136,23 @@ pub fn join(driver: Driver, regions: &[Region]) -> Result<Vec<Region>> {
     Ok(joined)
 }
 
-/// Reads regions through a queue that has nothing else to do.
-pub fn reader(driver: Driver, queue: Handle, regions: &[Region]) -> impl FnMut(usize, u64, &mut [u8]) -> Result<()> {
-    let mut current = None;
-    move |index, offset, into| {
-        let (buffer, start) = match current.take().filter(|_| offset > 0) {
-            Some(source) => current.insert(source),
-            None => current.insert(regions[index].readable(driver, queue)?),
-        };
-        driver.read(queue, buffer.handle, *start + offset as usize, into)
+/// Saves regions through a queue that has nothing else to do.
+pub fn saver(driver: Driver, queue: Handle, regions: &[Region]) -> impl Save {
+    move |index: usize, len: u64, stage: &Stage| {
+        let (buffer, start) = regions[index].readable(driver, queue)?;
+        save(driver, queue, &buffer, start, len, stage)
     }
+}
+
+pub fn save(driver: Driver, queue: Handle, buffer: &Owned, start: usize, len: u64, stage: &Stage) -> Result<Blob> {
+    const MAP_COUNT: u32 = 0x1104;
+    const HOST_UNIFIED_MEMORY: u32 = 0x1035;
+    // Where the device works in the host's memory, mapping spares a copy. A mapping of the program's own would have the
+    // same address, and the driver might end that one in place of ours.
+    let device = driver.get(Info::Queue, queue, QUEUE_DEVICE)?;
+    let in_place = driver.get::<u32>(Info::Device, device, HOST_UNIFIED_MEMORY).is_ok_and(|unified| unified != 0)
+        && driver.get::<u32>(Info::Memory, buffer.handle, MAP_COUNT)? == 0;
+    let map = || driver.with_mapped(queue, buffer.handle, start, len as usize, |bytes| stage.store_in_place(bytes));
+    let read = |offset, into: &mut [u8]| driver.read(queue, buffer.handle, start + offset as usize, into);
+    (in_place && len > CHUNK_BYTES as u64).then(map).flatten().unwrap_or_else(|| stage.store(len, read))
 }

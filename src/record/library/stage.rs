@@ -12,9 +12,10 @@ use crate::shared::launch::{Blob, CHUNK_BYTES, Launch};
 use crate::sync::{Set, lock, set, wait_until};
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{LazyLock, Mutex, Once, mpsc};
+use std::sync::{LazyLock, Mutex, Once};
 use std::{process, thread};
 
 static OPEN_STAGES: AtomicUsize = AtomicUsize::new(0);
@@ -73,67 +74,18 @@ impl Stage {
         }
     }
 
-    /// Stores `len` bytes that `read` gives piece by piece, from rising offsets and on this thread.
-    pub fn store(&self, len: u64, mut read: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Blob> {
-        let count = len.div_ceil(CHUNK_BYTES as u64) as usize;
-        let mut fill = |index: usize, mut chunk: Vec<u8>| {
-            let offset = index as u64 * CHUNK_BYTES as u64;
-            chunk.resize((len - offset).min(CHUNK_BYTES as u64) as usize, 0);
-            read(offset, &mut chunk).map(|()| chunk)
-        };
-        if count <= 1 {
-            let chunks = (0..count).map(|index| self.store_chunk(&fill(index, Vec::new())?)).collect::<Result<_>>()?;
-            return Ok(Blob { len, chunks });
-        }
-
-        // A few buffers go round between this thread and the writers, so memory use does not grow with the launch.
-        let writers = writers();
-        let (send_filled, filled) = mpsc::channel::<(usize, Vec<u8>)>();
-        let filled = Mutex::new(filled);
-        let (send_stored, stored) = mpsc::channel();
-        let mut chunks = vec![0; count];
-        thread::scope(|scope| {
-            let send_filled = send_filled;
-            for _ in 0..writers {
-                let (filled, send_stored) = (&filled, send_stored.clone());
-                let next = move || lock(filled).recv();
-                thread::Builder::new().spawn_scoped(scope, move || {
-                    while let Ok((index, chunk)) = next() {
-                        _ = send_stored.send((index, self.store_chunk(&chunk), chunk));
-                    }
-                })?;
-            }
-            drop(send_stored);
-            let mut collect = || {
-                let (index, checksum, buffer) = stored.recv().map_err(io::Error::other)?;
-                chunks[index] = checksum?;
-                Ok::<_, Problem>(buffer)
-            };
-            let buffers = count.min(writers + 2);
-            for index in 0..count {
-                let buffer = if index < buffers { Vec::new() } else { collect()? };
-                _ = send_filled.send((index, fill(index, buffer)?));
-            }
-            (0..buffers).try_for_each(|_| collect().map(drop))
-        })?;
-        Ok(Blob { len, chunks })
+    /// Stores `len` bytes that `read` gives by offset, on several threads. Memory use does not grow with the length.
+    pub fn store(&self, len: u64, read: impl Fn(u64, &mut [u8]) -> Result<()> + Sync) -> Result<Blob> {
+        chunk_by_chunk(len as usize, |range, buffer| {
+            buffer.resize(range.len(), 0);
+            read(range.start as u64, buffer)?;
+            self.store_chunk(buffer)
+        })
     }
 
     /// Stores bytes that the host can already see.
     pub fn store_in_place(&self, bytes: &[u8]) -> Result<Blob> {
-        let share = bytes.len().div_ceil(CHUNK_BYTES).div_ceil(writers()).max(1) * CHUNK_BYTES;
-        let store =
-            |part: &[u8]| part.chunks(CHUNK_BYTES).map(|chunk| self.store_chunk(chunk)).collect::<Result<Vec<_>>>();
-        let (first, rest) = bytes.split_at(share.min(bytes.len()));
-        thread::scope(|scope| {
-            let spawn = |part| thread::Builder::new().spawn_scoped(scope, move || store(part));
-            let others = rest.chunks(share).map(spawn).collect::<io::Result<Vec<_>>>()?;
-            let mut chunks = store(first)?;
-            for writer in others {
-                chunks.extend(writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-            }
-            Ok(Blob { len: bytes.len() as u64, chunks })
-        })
+        chunk_by_chunk(bytes.len(), |range, _| self.store_chunk(&bytes[range]))
     }
 
     fn store_chunk(&self, chunk: &[u8]) -> Result<u64> {
@@ -203,11 +155,29 @@ impl Drop for Stage {
     }
 }
 
-fn writers() -> usize {
+/// Shares the chunks of `len` bytes among threads, each with a buffer of its own. `store` gives a chunk's checksum.
+fn chunk_by_chunk(len: usize, store: impl Fn(Range<usize>, &mut Vec<u8>) -> Result<u64> + Sync) -> Result<Blob> {
     /// More threads than this only contend for the file system.
-    const MOST: usize = 8;
-    static COUNT: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MOST));
-    *COUNT
+    const MOST_THREADS: usize = 8;
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    let mut chunks = vec![0; len.div_ceil(CHUNK_BYTES)];
+    let threads = chunks.len().min(*CORES).min(MOST_THREADS);
+    let unstored = Mutex::new(chunks.iter_mut().zip((0..).step_by(CHUNK_BYTES)));
+    let next = || lock(&unstored).next();
+    let work = || {
+        let mut buffer = Vec::new();
+        while let Some((checksum, start)) = next() {
+            let stored = store(start..len.min(start + CHUNK_BYTES), &mut buffer);
+            *checksum = stored.inspect_err(|_| lock(&unstored).by_ref().for_each(drop))?;
+        }
+        Ok::<_, Problem>(())
+    };
+    thread::scope(|scope| {
+        let others: Vec<_> = (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
+        work()?;
+        others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })?;
+    Ok(Blob { len: len as u64, chunks })
 }
 
 fn room_for_sample(recorder: &Recorder, totals: &Totals) -> Result<()> {

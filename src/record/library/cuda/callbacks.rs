@@ -1,6 +1,6 @@
 //! Reading the parameters of the driver calls that CUPTI reports. Layouts are those of `generated_cuda_meta.h`.
 
-use super::driver::Handle;
+use super::driver::{Handle, OURS};
 use super::launch::{self, Request, Running};
 use super::modules;
 use super::textures::{self, Resource, TextureDescription};
@@ -109,7 +109,6 @@ const NOTHING: u64 = 0;
 const PASS: u64 = 1;
 
 pub fn on_call(call: Call, data: &CallbackData) {
-    thread_local!(static OURS: Cell<bool> = const { Cell::new(false) });
     if OURS.replace(true) {
         return;
     }

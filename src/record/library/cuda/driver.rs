@@ -2,6 +2,7 @@
 
 use crate::os::{Library, c_text};
 use crate::recorder::{Problem, Result, skip};
+use std::cell::Cell;
 use std::ffi::c_char;
 use std::sync::LazyLock;
 
@@ -116,12 +117,20 @@ impl From<Error> for Problem {
     }
 }
 
-/// Makes a context current until it is dropped.
-pub struct Current(Handle);
+thread_local! {
+    /// Set while this thread's driver calls are ours, not the program's.
+    pub static OURS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes a context current, for calls of our own, until it is dropped.
+pub struct Current {
+    pub context: Handle,
+    was_ours: bool,
+}
 
 impl Current {
     pub fn push(context: Handle) -> std::result::Result<Self, Error> {
-        push_context(context).map(|()| Self(context))
+        push_context(context).map(|()| Self { context, was_ours: OURS.replace(true) })
     }
 
     /// Waits for all work in the context, and gives its error if it failed.
@@ -129,7 +138,7 @@ impl Current {
     /// The wait has a limit, because a kernel may be waiting for something that the program has yet to do.
     pub fn settle(&self, limit: std::time::Duration) -> Result<Option<Error>> {
         let (send, ended) = std::sync::mpsc::channel();
-        let context = self.0;
+        let context = self.context;
         std::thread::Builder::new().spawn(move || send.send(Self::push(context).and_then(|_current| synchronize())))?;
         match ended.recv_timeout(limit) {
             Ok(ended) => Ok(ended.err()),
@@ -141,5 +150,6 @@ impl Current {
 impl Drop for Current {
     fn drop(&mut self) {
         _ = get(pop_context);
+        OURS.set(self.was_ours);
     }
 }

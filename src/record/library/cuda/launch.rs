@@ -91,7 +91,7 @@ fn save_inputs(
     }
     memories.refuse_pointers_to_variables()?;
     draft.check_size(recorder)?;
-    let sample = draft.save_inputs(recorder, memories.saver())?;
+    let sample = draft.save_inputs(recorder, memories.saver(current.context))?;
     Ok((sample, memories))
 }
 
@@ -118,7 +118,7 @@ impl Running {
             }
             let current = Current::push(self.context)?;
             match current.settle(recorder.settings.wait)? {
-                None => self.sample.completed(self.memories.saver()),
+                None => self.sample.completed(self.memories.saver(current.context)),
                 Some(error) => self.sample.faulted(error.name()),
             }
         });

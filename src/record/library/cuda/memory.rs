@@ -1,13 +1,14 @@
 //! Finding the allocation behind an address, and reading device memory.
 
-use super::driver::{self, Copy3d, Handle, Side, get};
+use super::driver::{self, Copy3d, Current, Handle, Side, get};
 use crate::os;
 use crate::recorder::{Result, skip};
 use crate::sample::{Draft, Save};
 use crate::shared::launch::Layout;
 use crate::stage::Stage;
-use crate::sync::{Set, set};
+use crate::sync::{Set, lock, set};
 use std::ops::Range;
+use std::sync::Mutex;
 
 #[derive(Clone, PartialEq)]
 pub enum Source {
@@ -93,8 +94,8 @@ impl Memories {
     }
 
     /// Saves the memories while the device is idle, and refuses any that holds a device address.
-    pub fn saver(&self) -> impl Save {
-        let mut pointers = PointerSearch::new();
+    pub fn saver(&self, context: Handle) -> impl Save {
+        let pointers = PointerSearch::new();
         move |index: usize, len: u64, stage: &Stage| {
             const HOST: u32 = 1;
             const DEVICE: u32 = 2;
@@ -106,6 +107,7 @@ impl Memories {
                 }
                 ref linear => {
                     return stage.store(len, |offset, into| {
+                        let _current = Current::push(context)?;
                         driver::copy(into.as_mut_ptr(), linear.addresses().start + offset, into.len())?;
                         pointers.refuse_any(into)
                     });
@@ -136,7 +138,7 @@ struct PointerSearch {
     mapped: Vec<Range<u64>>,
     /// From the lowest to the highest of those that the driver may have chosen.
     span: Range<u64>,
-    cleared: Set<u64>,
+    cleared: Mutex<Set<u64>>,
 }
 
 impl PointerSearch {
@@ -146,10 +148,10 @@ impl PointerSearch {
             os::mappings().map_or(vec![DEVICE_ADDRESSES], |all| all.into_iter().map(|(range, _)| range).collect());
         let mapped: Vec<_> = mapped.into_iter().filter(|range| DEVICE_ADDRESSES.contains(&(range.end - 1))).collect();
         let span = mapped.first().zip(mapped.last()).map_or(0..0, |(first, last)| first.start..last.end);
-        Self { mapped, span, cleared: set() }
+        Self { mapped, span, cleared: Mutex::new(set()) }
     }
 
-    fn refuse_any(&mut self, bytes: &[u8]) -> Result<()> {
+    fn refuse_any(&self, bytes: &[u8]) -> Result<()> {
         // Allocations start on multiples of this, so a real pointer is seldom hidden by a cleared neighbour.
         const GRAIN: u64 = 256;
         let (start, width) = (self.span.start, self.span.end - self.span.start);
@@ -161,7 +163,10 @@ impl PointerSearch {
         let words = blocks.flatten().map(|word| u64::from_ne_bytes(*word));
         for word in words.filter(|word| word.wrapping_sub(start) < width) {
             let nearest = self.mapped.partition_point(|range| range.end <= word);
-            if self.mapped[nearest].contains(&word) && self.cleared.insert(word / GRAIN) && allocation(word).is_some() {
+            if self.mapped[nearest].contains(&word)
+                && lock(&self.cleared).insert(word / GRAIN)
+                && allocation(word).is_some()
+            {
                 return skip("pointers are stored in its device memory, and a case cannot set them up again");
             }
         }

@@ -187,5 +187,7 @@ fn room_for_sample(recorder: &Recorder, totals: &Totals) -> Result<()> {
 
 fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     os::check_file_size(bytes.len() as u64)?;
-    folder::private_file().create_new(true).open(path)?.write_all(bytes)
+    let mut file = folder::private_file().create_new(true).open(path)?;
+    // Larger writes get large pages, which a virtual machine must often fetch from its host first.
+    bytes.chunks(64 << 10).try_for_each(|piece| file.write_all(piece))
 }

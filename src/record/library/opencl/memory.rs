@@ -5,7 +5,9 @@ use crate::recorder::{Result, skip};
 use crate::sample::Save;
 use crate::shared::launch::{Blob, CHUNK_BYTES, Layout};
 use crate::stage::Stage;
+use crate::sync::lock;
 use std::ops::Range;
+use std::sync::Mutex;
 
 const TYPE: u32 = 0x1100;
 const FLAGS: u32 = 0x1101;
@@ -153,6 +155,9 @@ pub fn save(driver: Driver, queue: Handle, buffer: &Owned, start: usize, len: u6
     let in_place = driver.get::<u32>(Info::Device, device, HOST_UNIFIED_MEMORY).is_ok_and(|unified| unified != 0)
         && driver.get::<u32>(Info::Memory, buffer.handle, MAP_COUNT)? == 0;
     let map = || driver.with_mapped(queue, buffer.handle, start, len as usize, |bytes| stage.store_in_place(bytes));
-    let read = |offset, into: &mut [u8]| driver.read(queue, buffer.handle, start + offset as usize, into);
+    // NVIDIA's driver is slower when several threads read through one queue at once.
+    let queue_in_turn = Mutex::new(queue);
+    let read =
+        |offset, into: &mut [u8]| driver.read(*lock(&queue_in_turn), buffer.handle, start + offset as usize, into);
     (in_place && len > CHUNK_BYTES as u64).then(map).flatten().unwrap_or_else(|| stage.store(len, read))
 }

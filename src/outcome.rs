@@ -187,6 +187,8 @@ impl Failure {
 #[derive(Debug)]
 pub enum Stop {
     Fail(Failure),
+    /// The compiler refused its options, which says nothing of a source that must not build.
+    BadOptions(Failure),
     Invalid(Problem),
     Skip(String),
 }

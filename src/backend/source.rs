@@ -85,8 +85,11 @@ impl Source {
                 self.incomplete = true;
                 continue;
             };
-            for folder in own_folder.into_iter().chain(folders.iter().map(PathBuf::as_path)) {
-                let found = folder.join(name).canonicalize().ok().filter(|path| path.is_file());
+            // Compilers also look in the current folder.
+            for folder in own_folder.into_iter().chain(folders.iter().map(PathBuf::as_path)).chain([Path::new(".")]) {
+                // A header that is a link finds its own includes beside the link, so only the folder is resolved.
+                let path = Some(folder.join(name)).filter(|path| path.is_file());
+                let found = path.and_then(|path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)));
                 // Where it was found matters too: the same text may be reached under another name.
                 found.map(|path| self.headers.insert_full(path).0).hash(&mut self.digest);
             }

@@ -54,8 +54,8 @@ struct Timing {
     /// Fail a case that is slower than the device's baseline
     #[arg(long)]
     compare: bool,
-    /// The slowdown that `--compare` lets pass
-    #[arg(long, value_name = "PERCENT", default_value_t = 5.0)]
+    /// The slowdown that `--compare` lets pass; so it does one that noise explains
+    #[arg(long, value_name = "PERCENT", default_value_t = 5.0, value_parser = |text: &str| text.trim_end_matches('%').parse::<f64>())]
     threshold: f64,
     /// Where baselines are kept [default: baselines, in the project]
     #[arg(long, value_name = "DIR")]

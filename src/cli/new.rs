@@ -77,7 +77,7 @@ pub fn main(args: &Args) -> Result<Exit> {
     write(&output, &draft.finish(&entry, sources.collect()))?;
     let file = shlex::try_quote(&shown(&output))?.into_owned();
     print_line(format!(
-        "created {}\nnext: `kerncase run {file}`; then give each output an `expect`, or `kerncase review` its snapshot",
+        "created {}\nnext: check its shapes and launch sizes, which suit an elementwise kernel; then `kerncase run {file}`",
         shown(&output)
     ));
     Ok(Exit::Success)
@@ -129,7 +129,13 @@ impl Draft<'_> {
             });
             rest.trim_start_matches(']').trim_start().strip_prefix('=').is_some_and(|value| !value.starts_with('='))
         };
-        uses.is_match(self.text) && uses.find_iter(self.text).all(is_assigned)
+        let passed_to = |function: &str| {
+            let call = format!(r"\b{function}\w*\s*\(([^;]*,)?\s*{}\s*\)", regex_lite::escape(name));
+            regex_lite::Regex::new(&call).is_ok_and(|call| call.is_match(self.text))
+        };
+        (uses.is_match(self.text) || passed_to("vstore"))
+            && !passed_to("vload")
+            && uses.find_iter(self.text).all(is_assigned)
     }
 
     /// The keys of a buffer or a field that say what it holds.
@@ -213,7 +219,11 @@ impl Draft<'_> {
             // `i` is the index, and some other names are keys of the manifest.
             let is_taken = ["n", "i", "version", "tags", "timeout", "requires", "snapshot"].contains(&name);
             let own = if is_taken { format!("{name}_value") } else { name.to_owned() };
-            self.params += &format!("{} = {}{doubt}\n", Key::new(&own), usual(element));
+            self.params += &format!(
+                "{} = {}{doubt}\n",
+                Key::new(&own),
+                if lower.starts_with("eps") { "1e-5" } else { usual(element) }
+            );
             own
         };
         self.args.push(format!("{{ {element} = {} }}", quoted(&source)));

@@ -32,9 +32,8 @@ pub struct PruneArgs {
 fn pending(args: &Args) -> Result<Vec<PathBuf>> {
     let mut found = indexmap::IndexSet::new();
     let default = [discover::current_project()];
-    for path in
-        if args.paths.is_empty() { &default[..] } else { &args.paths }.iter().map(|path| discover::absolute(path))
-    {
+    for given in if args.paths.is_empty() { &default[..] } else { &args.paths } {
+        let path = discover::absolute(given);
         let is_among_snapshots = path.ancestors().any(|it| it.ends_with("snapshots"))
             && discover::manifests(std::slice::from_ref(&path)).is_err();
         if snapshot::owner_of(&path).is_some() {
@@ -48,8 +47,10 @@ fn pending(args: &Args) -> Result<Vec<PathBuf>> {
         } else if is_among_snapshots && path.is_dir() {
             found.extend(snapshot::files_under(&path, usize::MAX));
         } else {
-            for (root, name) in
-                discover::manifests(&[path]).map_err(|why| anyhow!(why))?.iter().map(|it| project::locate(it))
+            for (root, name) in discover::manifests(std::slice::from_ref(given))
+                .map_err(|why| anyhow!(why))?
+                .iter()
+                .map(|it| project::locate(it))
             {
                 found.extend(snapshot::files_under(&snapshot::folder(&root, &name), 1));
             }
@@ -125,7 +126,10 @@ pub fn review(args: &Args) -> Result<Exit> {
     let (all, mut exit) = (pending(args)?, Exit::Success);
     for (nth, path) in all.iter().enumerate() {
         print_line(style(format!("\n[{}/{}] {}", nth + 1, all.len(), plain(&shown(&path.with_extension(""))))).bold());
-        print_line(plain(&present(path)));
+        let width = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
+        plain(&present(path)).lines().for_each(|line| {
+            print_line(console::truncate_str(line, if line.starts_with('[') { width } else { usize::MAX }, "…"))
+        });
         let settled = loop {
             print_line(style("[a]ccept, [r]eject, [s]kip or [q]uit?").cyan());
             match answer()?.to_ascii_lowercase() {

@@ -32,15 +32,25 @@ pub fn main(args: &run::Args, runner: &Runner, selection: &Selection, mut plan: 
     let (sender, events) = channel();
     let mut watcher = notify::recommended_watcher(sender).context("cannot watch files")?;
     let mut manifests = HashMap::<PathBuf, Watched>::new();
-    let mut folders = HashSet::new();
+    let (mut folders, mut failing) = (HashSet::new(), HashSet::<String>::new());
     loop {
         learn(&mut manifests, &plan);
         watch_folders(&mut watcher, &mut folders, &manifests)?;
         if plan.len() > 0 {
-            note_faults(&mut manifests, &args.run(runner, &plan, None)?);
+            let outcomes = args.run(runner, &plan, None)?;
+            note_faults(&mut manifests, &outcomes);
+            outcomes.iter().for_each(|outcome| _ = failing.remove(&outcome.id));
+            let others = if failing.is_empty() {
+                String::new()
+            } else {
+                format!(" ({} more failed when last run)", failing.len())
+            };
+            failing.extend(
+                outcomes.into_iter().filter(|outcome| outcome.status == Status::Fail).map(|outcome| outcome.id),
+            );
             // The run may have made `snapshots`.
             watch_folders(&mut watcher, &mut folders, &manifests)?;
-            eprintln!("\nwatching for changes; Ctrl-C ends");
+            eprintln!("\nwatching for changes{others}; Ctrl-C ends");
         }
         plan = affected(runner, selection, &mut manifests, &changes(&events)?);
     }

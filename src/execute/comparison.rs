@@ -1,7 +1,7 @@
 //! Gathers, for a block of one output, the columns that its rule compares.
 
 use super::store::{Store, Values};
-use crate::compare::{Mode, Pairs, Rule, Tally};
+use crate::compare::{Mode, Pairs, Rule, Tally, place};
 use crate::data::{Column, Number, Positions, column};
 use crate::manifest::case::{Array, Check};
 use crate::problem::Problem;
@@ -53,6 +53,21 @@ impl Comparison<'_> {
         abs.eval(self.store, positions, checked, &mut linear)?;
         rel.eval(self.store, positions, checked, &mut relative)?;
         let (real, kind) = (f64::from_bits, scalar.kind());
+        let is_bad = move |bound: u64| !(0.0..f64::INFINITY).contains(&real(bound));
+        for (program, bounds) in
+            [(abs, &linear), (rel, &relative)].into_iter().filter(|(_, bounds)| column::any(bounds, is_bad))
+        {
+            let counts = |at: usize| {
+                checked.is_none_or(|it| it[at] != 0) && Number::from_word(words[at], kind).real().is_finite()
+            };
+            if let Some(at) = (0..len).find(|&at| is_bad(bounds[at]) && counts(at)) {
+                let (place, bound) = (place(&self.array.name, &self.array.shape, start + at), real(bounds[at]));
+                return Err(Problem::new(
+                    &program.span,
+                    format!("a bound is finite and not negative, and at {place} this is {bound}"),
+                ));
+            }
+        }
         column::zip(&mut relative, &words, move |rel, want| {
             (real(rel) * Number::from_word(want, kind).real().abs()).to_bits()
         });

@@ -33,7 +33,8 @@ pub fn fitted(
 }
 
 fn declaration(parameter: &Parameter) -> String {
-    match (format!("{} {}", parameter.type_name, parameter.name).trim(), parameter.size) {
+    let space = if parameter.space == Space::Local { "local" } else { "" };
+    match (format!("{space} {} {}", parameter.type_name, parameter.name).trim(), parameter.size) {
         ("", Some(size)) => counted(size, "byte"),
         ("", None) => "?".into(),
         (text, _) => text.into(),
@@ -90,10 +91,13 @@ fn argument(case: &Case, arg: &Arg, parameter: &Parameter) -> Result<(), String>
                 .pointee_size
                 .map(|size| format!(", where the kernel's have {size}"))
                 .filter(|_| buffer.element.is_none());
-            let hint = if is_pointer {
-                format!("; {{ buffer = {:?}, cast = true }} waives this check", buffer.name)
-            } else {
-                String::new()
+            let hint = match buffer.element {
+                _ if space == Space::Local => "; pass { local = BYTES }".into(),
+                _ if !is_pointer => String::new(),
+                Some(Type { lanes: 8.., .. }) => {
+                    "; names such as `uint8` and `float16` are C's vectors, and not `u8` or `f16`".into()
+                }
+                _ => format!("; {{ buffer = {:?}, cast = true }} waives this check", buffer.name),
             };
             return Err(format!("the buffer `{}` of {element}{}{hint}", buffer.name, theirs.unwrap_or_default()));
         }
@@ -111,7 +115,7 @@ fn argument(case: &Case, arg: &Arg, parameter: &Parameter) -> Result<(), String>
             let what = if let ValueForm::Typed(given) = form { given.to_string() } else { "value".into() };
             let theirs =
                 parameter.size.filter(|&size| size != bytes.len()).map(|size| format!(", where it takes {size}"));
-            return Err(format!("a {what} of {}{}", counted(bytes.len(), "byte"), theirs.unwrap_or_default()));
+            return Err(format!("one {what} of {}{}", counted(bytes.len(), "byte"), theirs.unwrap_or_default()));
         }
         Arg::Null => (is_pointer || (is_handle && api == Api::Cuda), "a null pointer"),
         Arg::Local(_) => (takes(&[Space::Local]), "local memory"),
@@ -161,8 +165,12 @@ fn sizes(case: &Case, launch: &Launch, entry: &Entry, device: &Device) -> Result
         }
         (None, Api::OpenCl) => return Ok(None),
     };
-    let nearest =
-        || format!("the nearest `local` that works is {:?}", nearest_group(global, |axis| local[axis], most, device));
+    let nearest = || match entry.required_group {
+        Some(_) => "give the number of groups as `grid`".into(),
+        None => {
+            format!("the nearest `local` that works is {:?}", nearest_group(global, |axis| local[axis], most, device))
+        }
+    };
     let asks_uneven =
         || case.kernel.options.iter().any(|option| option.contains("-cl-std=CL2") || option.contains("-cl-std=CL3"));
     if let Some(required) = required.filter(|required| *required != local) {

@@ -89,9 +89,8 @@ impl Execution<'_> {
             let mut all = vec![Findings::default(); inspectors.len()];
             for (elements, first) in elements.chunks(block * buffer.stride).zip((first..).step_by(block)) {
                 for (inspector, found) in inspectors.iter().zip(&mut all) {
-                    if found.problem.is_none() {
-                        found.problem = inspector.block(first, elements, buffer.stride, found).err();
-                    }
+                    let problem = inspector.block(first, elements, buffer.stride, found).err();
+                    found.problem = found.problem.take().or(problem);
                 }
             }
             all
@@ -138,7 +137,19 @@ impl Inspector<'_> {
         let len = got.len() / size;
         let Some(check) = &self.field.check else { return self.unchanged(start, got, &mut found.modified) };
 
-        let checked = mask(self.store, check, start, len)?;
+        let (checked, problem) = match mask(self.store, check, start, len) {
+            Ok(checked) => (checked, None),
+            // It may be that the mask read a value that was never written, which is then the thing to say.
+            Err(problem) => {
+                let mut faulty = Column::filled(len, 0);
+                problem
+                    .index
+                    .and_then(|at| faulty.get_mut(at.checked_sub(start)?))
+                    .into_iter()
+                    .for_each(|flag| *flag = 1);
+                (Some(faulty), Some(problem))
+            }
+        };
         let checked = checked.as_deref();
         found.checked += checked.map_or(len, column::count_set);
         for (nth, (id, array, fill)) in self.must_be_written.iter().enumerate() {
@@ -151,7 +162,9 @@ impl Inspector<'_> {
                 survivors.for_each(|at| found.untouched[nth].1.push(start + at..start + at + 1));
             }
         }
-        if let Some(comparison) = &self.comparison {
+        if let Some(problem) = problem.or(found.problem.clone()) {
+            return Err(problem);
+        } else if let Some(comparison) = &self.comparison {
             found.tally.merge(comparison.block(start, got, checked)?);
             self.try_idle_kernels(comparison, start, len, checked)?;
         }

@@ -74,7 +74,7 @@ pub fn execute(case: &Case, backend: &mut dyn Backend, device: &Device, options:
 
 pub fn outcome_of(stop: Stop, case: &Case) -> Outcome {
     match stop {
-        Stop::Fail(failure) => failure.into(),
+        Stop::Fail(failure) | Stop::BadOptions(failure) => failure.into(),
         Stop::Invalid(problem) => Outcome::new(Status::Invalid, case.file.render(&[problem])),
         Stop::Skip(why) => Outcome::new(Status::Skip, why),
     }
@@ -136,7 +136,7 @@ impl Execution<'_> {
     }
 
     fn run_pass(&mut self) -> Result<Verdict, Stop> {
-        self.store.after.fill(None);
+        self.store.forget_results();
         for buffer in 0..self.case.buffers.len() {
             // The last pass showed that an input is still as it was.
             if self.pass == 0 || !self.case.buffers[buffer].is_input() {

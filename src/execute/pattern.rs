@@ -1,7 +1,7 @@
 //! What guard zones and unwritten buffers are filled with.
 //!
-//! A pattern differs from that of every other array, and from its own in the next pass, at every position. So a
-//! copy that overruns two buffers cannot carry one guard zone onto the other unseen.
+//! A pattern differs from its own in the next pass at every position, and a guard's also from that of every other
+//! array. So a copy that overruns two buffers cannot carry one guard zone onto the other unseen.
 
 use crate::data::column::vectorized;
 use crate::data::random::scramble;
@@ -23,7 +23,14 @@ enum Class {
     /// For a float a signalling NaN: it spreads to whatever reads it, and any arithmetic changes its bits.
     Poison,
     /// Survives a minimum.
-    HugeNegative,
+    Least,
+    /// Zero itself, which alone is sure to survive a minimum of unsigned integers. It is a common result too,
+    /// so it is used sparingly.
+    Zero,
+}
+
+fn is_unsigned(scalar: Scalar) -> bool {
+    scalar == scalar.bits()
 }
 
 impl Pattern {
@@ -32,8 +39,11 @@ impl Pattern {
     }
 
     pub fn fill(scalar: Scalar, array: usize, pass: usize) -> Self {
-        let classes = [Class::Huge, Class::Poison, Class::HugeNegative];
-        Self::new(scalar, array, pass, 0, |position| classes[(position + 2 * (pass % 2)) % 3])
+        let class = |position| match position + 2 * (pass % 2) {
+            2 if is_unsigned(scalar) => Class::Zero,
+            shifted => [Class::Huge, Class::Poison, Class::Least][shifted % 3],
+        };
+        Self::new(scalar, array, pass, 0, class)
     }
 
     fn new(scalar: Scalar, array: usize, pass: usize, stream: u64, class: impl Fn(usize) -> Class) -> Self {
@@ -48,15 +58,18 @@ impl Pattern {
             let (sign, exponent) =
                 (1 << (width - 1), format.map_or(0, |it| ((1 << it.exponent_bits) - 1) << it.fraction_bits));
             let huge = format.map_or(sign >> 1, |it| exponent - (1 << it.fraction_bits));
+            // Neither all zeros nor all ones, which are what stray writes hold most often.
+            let tag = u64::from(1 + ((random >> 40) as u32 + salt as u32) % ((1 << low) - 2));
             let top = match class(position) {
+                Class::Zero => return 0,
+                Class::Least if is_unsigned(scalar) => return tag,
+                Class::Huge if is_unsigned(scalar) => sign | huge,
                 Class::Huge => huge,
-                Class::HugeNegative => sign | format.map_or(0, |_| huge),
+                Class::Least => sign | format.map_or(0, |_| huge),
                 Class::Poison if format.is_some() => exponent,
                 Class::Poison => random >> free << free,
             };
-            // Neither all zeros nor all ones, which are what stray writes hold most often.
-            let tag = 1 + ((random >> 40) as u32 + salt as u32) % ((1 << low) - 2);
-            top | (scramble(random ^ salt) & ((1 << free) - 1)) >> low << low | u64::from(tag)
+            top | (scramble(random ^ salt) & ((1 << free) - 1)) >> low << low | tag
         };
         let mut words = Column::new(PERIOD);
         words.iter_mut().enumerate().for_each(|(position, it)| *it = word(position));
@@ -118,14 +131,10 @@ mod tests {
     #[test]
     fn patterns_differ_everywhere_between_arrays_and_passes() {
         for scalar in Scalar::all() {
-            for make in [Pattern::guard, Pattern::fill] {
-                let patterns: Vec<Pattern> = (0..20).map(|nth| make(scalar, nth / 2, nth % 2)).collect();
-                for (nth, pattern) in patterns.iter().enumerate() {
-                    assert!(
-                        patterns[..nth].iter().all(|other| other.survivors(0, &pattern.bytes).is_none()),
-                        "{scalar}"
-                    );
-                }
+            let guards: Vec<Pattern> = (0..20).map(|nth| Pattern::guard(scalar, nth / 2, nth % 2)).collect();
+            for (nth, guard) in guards.iter().enumerate() {
+                assert!(guards[..nth].iter().all(|other| other.survivors(0, &guard.bytes).is_none()), "{scalar}");
+                assert!(Pattern::fill(scalar, nth, 0).survivors(0, &Pattern::fill(scalar, nth, 1).bytes).is_none());
             }
         }
     }

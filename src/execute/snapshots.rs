@@ -61,6 +61,22 @@ impl<'a> Execution<'a> {
                 slot.failure = Some(Failure { reason: Reason::SnapshotChanged, message, ..failure.clone() });
             }
         }
+        // The fields of an unordered struct are stored in the order of one run, so they are renewed together.
+        for buffer in &self.case.buffers {
+            let is_unordered = |slot: &Slot| {
+                buffer.fields.iter().any(|it| {
+                    it.array == slot.field.array && it.check.as_ref().is_some_and(|check| check.rule.unordered)
+                })
+            };
+            let Some(first) = slots.iter().filter(|slot| is_unordered(slot)).find_map(|slot| slot.failure.clone())
+            else {
+                continue;
+            };
+            for slot in slots.iter_mut().filter(|slot| is_unordered(slot)) {
+                let message = format!("`{}` is renewed with it", self.case.arrays[slot.field.array].name);
+                slot.failure.get_or_insert(Failure { message, ..first.clone() });
+            }
+        }
         slots.iter().filter(|slot| slot.failure.is_some()).map(|slot| self.results(slot.field)).collect()
     }
 
@@ -107,7 +123,8 @@ impl<'a> Execution<'a> {
         if self.case.xfail.iter().any(|xfail| xfail.excuses(&label, reason)) {
             return Ok(outcome);
         } else if self.options.update == Update::Nothing {
-            outcome.message += "\nNo pending snapshot is written in this run; `kerncase run` writes one outside CI.";
+            outcome.message +=
+                "\nNone is pending: that takes a plain `kerncase run`, outside CI and without --set or --sanitize.";
             return Ok(outcome);
         }
         let claim = self.claim(&slots);

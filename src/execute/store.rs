@@ -196,12 +196,13 @@ pub struct Store<'a> {
     pub initial: Vec<Option<Values<'a>>>,
     /// By array: its dense contents after the last, where they have been fetched whole.
     pub after: Vec<Option<Bytes>>,
+    epoch: u64,
 }
 
 impl<'a> Store<'a> {
     pub fn new(case: &'a Case) -> Result<Self, Stop> {
         let count = case.arrays.len();
-        let mut store = Self { case, initial: vec![None; count], after: vec![None; count] };
+        let mut store = Self { case, initial: vec![None; count], after: vec![None; count], epoch: fastrand::u64(..) };
         let mut budget = BUDGET;
         for id in init_order(case)? {
             let array = &case.arrays[id];
@@ -225,7 +226,19 @@ impl<'a> Store<'a> {
     }
 }
 
+impl Store<'_> {
+    /// Forgets the last pass's results, and all that was computed from them.
+    pub fn forget_results(&mut self) {
+        self.after.fill(None);
+        self.epoch = self.epoch.wrapping_add(1);
+    }
+}
+
 impl Arrays for Store<'_> {
+    fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
     fn load(&self, array: ArrayRef, positions: Positions, out: &mut [u64]) -> Result<(), Problem> {
         let scalar = self.case.arrays[array.id].scalar;
         if array.after {

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 /// Leaves out what is proven to have no error, and what reads results.
 pub fn validate(case: &Case) -> Result<(), Stop> {
-    let needs_no_results = |program: &&Program| program.reads.iter().all(|read| !read.array.after);
+    let needs_no_results = |program: &&Program| !program.reads_results();
     let doubtful = |program: &&Program| needs_no_results(program) && program.may_fail();
     let has_mask = case.checks().any(|(_, check)| check.only.is_some());
     if !has_mask && case.data_files().next().is_none() && !case.programs().any(|program| doubtful(&program)) {
@@ -35,6 +35,18 @@ pub fn validate(case: &Case) -> Result<(), Stop> {
             return Ok(len);
         }
         let starts = || (0..len.div_ceil(BLOCK)).into_par_iter().map(|nth| nth * BLOCK);
+        if let (Some(check), []) = (check, &programs[..]) {
+            // Nothing can fail, so the count is needed only until it is enough.
+            let mut counts = (0..len).step_by(BLOCK).map(block);
+            let enough = |count: usize| count > check.rule.outliers;
+            let mut total = 0;
+            while !enough(total)
+                && let Some(count) = counts.next()
+            {
+                total += count?;
+            }
+            return Ok(total);
+        }
         let first_problem = |any| starts().find_map_first(|start| block(start).err()).unwrap_or(any);
         starts().map(block).sum::<Result<usize, Problem>>().map_err(first_problem)
     };

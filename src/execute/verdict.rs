@@ -1,6 +1,7 @@
 //! Turns what an inspection found into failures and warnings.
 
 use crate::compare::{Tally, explain, place};
+use crate::expr::Program;
 use crate::manifest::Case;
 use crate::manifest::case::{Array, Buffer, Check, Expect};
 use crate::outcome::{Failure, Outcome, Reason, Stop};
@@ -137,10 +138,9 @@ impl Verdict {
 
     fn add_output(&mut self, id: usize, array: &Array, check: &Check, found: Findings) {
         let name = &array.name;
-        let reads_results = |problem: &Problem| {
-            check.programs().any(|it| it.span == problem.span && it.reads.iter().any(|read| read.array.after))
-        };
-        match found.problem.map(|problem| (reads_results(&problem), problem)) {
+        let is_kernels =
+            |problem: &Problem| check.programs().any(|it| it.span == problem.span && it.is_steered_by_results());
+        match found.problem.map(|problem| (is_kernels(&problem), problem)) {
             // An index out of range, say, that the kernel's own result gave.
             Some((true, Problem { message, index, .. })) => {
                 let message = format!("`{name}`: an `assert` or `only` cannot be evaluated on these results {message}");
@@ -149,8 +149,12 @@ impl Verdict {
             Some((false, problem)) => drop(self.invalid.get_or_insert(problem)),
             None => {
                 if let Some(problem) = empty_mask(array, check, found.checked) {
-                    (if reads_results(&problem) { &mut self.doubtful } else { &mut self.invalid })
-                        .get_or_insert(problem);
+                    (if check.only.iter().any(Program::reads_results) {
+                        &mut self.doubtful
+                    } else {
+                        &mut self.invalid
+                    })
+                    .get_or_insert(problem);
                 }
             }
         }
@@ -195,6 +199,16 @@ impl Verdict {
     /// Takes in a second pass. Only what kept its fill in both was never written.
     pub fn confirm(&mut self, second: Self, case: &Case) {
         for (key, runs) in std::mem::take(&mut self.suspects) {
+            let is_fill = |it: &&mut Failure| {
+                it.buffer.as_ref() == Some(&case.arrays[key.1].name)
+                    && runs.0.iter().any(|run| it.index.is_some_and(|at| run.contains(&at)))
+            };
+            for failure in self.failures.iter_mut().filter(is_fill) {
+                let misses = failure.message.split("\n  tightest").next().unwrap_or_default();
+                failure.message = format!(
+                    "{misses}\n  The first is what the buffer was filled with: the kernel reads what it has not written."
+                );
+            }
             let again = second.suspects.iter().find(|(other, _)| *other == key).map(|(_, again)| runs.common(again));
             let Some(Runs(runs)) = again.filter(|runs| !runs.0.is_empty()) else { continue };
             let [checked, blank] = [key.0, key.1].map(|array| &case.arrays[array]);
@@ -246,5 +260,7 @@ fn out_of_bounds(buffer: &Buffer, Strays { before, past }: &Strays) -> Option<Fa
 pub fn outcome(mut failures: Vec<Failure>) -> Outcome {
     failures.sort_by_key(|failure| failure.reason);
     let message = failures.iter().map(|failure| failure.message.as_str()).collect::<Vec<_>>().join("\n");
-    Failure { message, ..failures.swap_remove(0) }.into()
+    let alike = failures.iter().filter(|it| (it.reason, &it.buffer) == (failures[0].reason, &failures[0].buffer));
+    let index = alike.filter_map(|failure| failure.index).min();
+    Failure { message, index, ..failures.swap_remove(0) }.into()
 }

@@ -6,6 +6,7 @@ use super::{ArrayRef, Arrays, Program};
 use crate::data::column::{self, BLOCK};
 use crate::data::{Column, Kind, Positions, shape};
 use crate::problem::Problem;
+use std::cell::Cell;
 
 /// From this length on, a row is worth a column of its own, in which the other axes do not vary.
 const LONG_ROW: usize = 24;
@@ -15,17 +16,23 @@ pub struct Machine<'a> {
     pub variables: Vec<Value>,
 }
 
-struct NoArrays;
+/// For a lone value, which no timeout covers. It holds how many terms its reductions may still take.
+struct NoArrays(Cell<u64>);
 
 impl Arrays for NoArrays {
     fn load(&self, _: ArrayRef, _: Positions, _: &mut [u64]) -> Result<(), Problem> {
         unreachable!("the parser refuses an element where there is no shape")
     }
+
+    fn spend(&self, terms: &mut dyn Iterator<Item = u64>) -> Result<(), String> {
+        let left = self.0.get().checked_sub(terms.fold(0, u64::saturating_add));
+        left.map(|left| self.0.set(left)).ok_or("a parameter, size or argument is past the limit of 2^30 terms".into())
+    }
 }
 
 /// The word of a node that reads no array and no outer variable.
 pub fn once(node: &Node) -> Result<u64, String> {
-    let mut machine = Machine { arrays: &NoArrays, variables: Vec::new() };
+    let mut machine = Machine { arrays: &NoArrays(Cell::new(1 << 30)), variables: Vec::new() };
     machine.eval(node, Lanes::ONE).map(|value| value.get(0)).map_err(|fault| match *fault {
         Fault::InLane(_, message) | Fault::Elsewhere(Problem { message, .. }) => message,
     })

@@ -13,13 +13,14 @@ mod reduce;
 mod tests;
 mod tree;
 
-use crate::data::{Kind, Number, Positions};
+use crate::data::{Kind, Positions};
 use crate::problem::{Problem, Span};
 use tree::Node;
 
 /// What a name in an expression stands for.
 pub enum Name<'a> {
-    Number(Number),
+    /// A word, and how it is read.
+    Number(u64, Kind),
     /// A parameter's text, which is read as an expression where the name stands.
     Text(&'a str),
     Array {
@@ -47,6 +48,16 @@ pub struct ArrayRef {
 pub trait Arrays {
     /// Writes the words at `positions`, which lie within the array.
     fn load(&self, array: ArrayRef, positions: Positions, out: &mut [u64]) -> Result<(), Problem>;
+
+    /// A number that changes whenever any value may have.
+    fn epoch(&self) -> u64 {
+        0
+    }
+
+    /// Hears how many terms some reductions are about to take. An error names the limit that this would pass.
+    fn spend(&self, _terms: &mut dyn Iterator<Item = u64>) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 /// What an expression's values are needed as.
@@ -94,6 +105,15 @@ impl Program {
         Self { root, shape: Vec::new(), indices: 0, text, span, reads: Vec::new(), reduces: false }
     }
 
+    pub fn reads_results(&self) -> bool {
+        self.root.taint().0
+    }
+
+    /// Whether a kernel's results can decide if it has an error, as they do when one serves as an index.
+    pub fn is_steered_by_results(&self) -> bool {
+        self.root.taint().1
+    }
+
     /// Its word, if that is the same everywhere and known without data.
     pub fn constant(&self) -> Option<u64> {
         self.root.constant()
@@ -116,12 +136,12 @@ impl ConstantError {
 }
 
 /// The value of an expression that reads no element. In a `size`, `^` is refused.
-pub fn constant(text: &str, scope: &dyn Scope, size: bool) -> Result<Number, ConstantError> {
+pub fn constant(text: &str, scope: &dyn Scope, size: bool) -> Result<(u64, Kind), ConstantError> {
     let mut parser = parse::Parser::new(scope, None);
     let typed = parser.whole(text).map_err(ConstantError::Unreadable)?;
     if size && parser.has_caret {
         return Err(ConstantError::Wrong(parse::CARET.into()));
     }
     let word = eval::once(&typed.node).map_err(ConstantError::Wrong)?;
-    Ok(Number::from_word(word, typed.kind))
+    Ok((word, typed.kind))
 }

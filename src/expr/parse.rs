@@ -84,7 +84,11 @@ impl<'a> Parser<'a> {
         {
             lexer.advance()?;
             self.has_caret |= symbol == "^";
-            left = apply(symbol, left, self.binary(lexer, level + 1)?);
+            let right = self.binary(lexer, level + 1)?;
+            if symbol == "^" && left.kind.max(right.kind) == Kind::Real {
+                return Err("`^` is exclusive or, and takes integers; write `pow(a, b)` for a power".into());
+            }
+            left = apply(symbol, left, right);
         }
         Ok(left)
     }
@@ -126,7 +130,7 @@ impl<'a> Parser<'a> {
         }
         let axis = name.strip_prefix('i').and_then(|digits| digits.parse::<usize>().ok());
         match (self.scope.lookup(name), self.shape, axis) {
-            (Some(Name::Number(number)), ..) => Ok(Typed::number(number)),
+            (Some(Name::Number(word, kind)), ..) => Ok(Typed { node: Node::Constant(word), kind }),
             (Some(Name::Text(text)), ..) => self.expand(name, text),
             (Some(Name::Array { .. }), ..) => Err(format!("`{name}` is an array; write `{name}[i]` for an element")),
             (None, Some(_), _) if name == "i" => slot(FLAT_INDEX),

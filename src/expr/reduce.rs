@@ -8,15 +8,15 @@ use super::ops::{self, Evaluated, Fault, Lanes, Value};
 use super::tree::{Binary, Reduce};
 use crate::data::column::{self, BLOCK};
 use crate::data::{Column, Kind};
+use std::sync::PoisonError;
 
 /// One walk of the tree costs about as much as this many lanes of arithmetic.
 const WALK_COST: u64 = 64;
+const WORTH_REMEMBERING: u64 = 256;
+const MOST_REMEMBERED: usize = 4096;
 
 impl Machine<'_> {
     pub fn reduce(&mut self, reduce: &Reduce, lanes: Lanes) -> Evaluated {
-        if let Some(&known) = reduce.known.get() {
-            return Ok(Value::Same(known));
-        }
         let mut counts = self.eval(&reduce.count, lanes)?;
         column::map(counts.words(lanes.len), move |count| (count as i64).max(0) as u64);
         if reduce.kind != Kind::Real && !matches!(reduce.op, Binary::Add) {
@@ -27,16 +27,16 @@ impl Machine<'_> {
                 |_| "no integer is the greatest or least of none".into(),
             )?;
         }
+        let distinct = if reduce.free.is_empty() { 1 } else { lanes.len };
+        self.arrays
+            .spend(&mut (0..distinct).map(|lane| counts.get(lane)))
+            .map_err(|limit| Fault::InLane(lanes.first_active(), limit))?;
         if self.variables.len() <= reduce.variable {
             self.variables.resize_with(reduce.variable + 1, || Value::Same(0));
         }
         if reduce.free.iter().all(|&slot| matches!(self.variables[slot], Value::Same(_))) {
             let lane = lanes.first_active();
-            let word = self.along_variable(reduce, counts.get(lane), lane)?;
-            if reduce.free.is_empty() {
-                let _ = reduce.known.set(word);
-            }
-            return Ok(Value::Same(word));
+            return self.remembered(reduce, counts.get(lane), lane).map(Value::Same);
         }
         let active_counts = || (0..lanes.len).filter(|&lane| lanes.is_active(lane)).map(|lane| counts.get(lane));
         let longest = active_counts().max().unwrap_or(0);
@@ -47,6 +47,25 @@ impl Machine<'_> {
             let shortest = active_counts().min().unwrap_or(0);
             self.across_lanes(reduce, counts, shortest..longest, lanes)
         }
+    }
+
+    fn remembered(&mut self, reduce: &Reduce, count: u64, lane: usize) -> Evaluated<u64> {
+        if count < WORTH_REMEMBERING && !reduce.free.is_empty() {
+            return self.along_variable(reduce, count, lane);
+        }
+        let key: Vec<u64> =
+            reduce.free.iter().map(|&slot| self.variables[slot].get(0)).chain([self.arrays.epoch()]).collect();
+        let known = || reduce.known.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&word) = known().get(&key) {
+            return Ok(word);
+        }
+        let word = self.along_variable(reduce, count, lane)?;
+        let mut known = known();
+        if known.len() == MOST_REMEMBERED {
+            known.clear();
+        }
+        known.insert(key, word);
+        Ok(word)
     }
 
     /// One column of all lanes for each value of the variable. Past `uneven.start`, some lanes are finished.

@@ -1,4 +1,5 @@
 use super::*;
+use crate::data::Number;
 
 /// `x` is a 5×40 array of integers that holds three times its flat index.
 struct Fixture;
@@ -6,7 +7,7 @@ struct Fixture;
 impl Scope for Fixture {
     fn lookup(&self, name: &str) -> Option<Name<'_>> {
         match name {
-            "n" => Some(Name::Number(Number::Int(40))),
+            "n" => Some(Name::Number(40, Kind::Int)),
             "twice" => Some(Name::Text("2 * n")),
             "circle" => Some(Name::Text("circle + 1")),
             "x" => Some(Name::Array { id: 0, kind: Kind::Int, shape: &[5, 40] }),
@@ -62,7 +63,11 @@ fn constants_follow_c_but_for_division() {
         ("1e-3 + 0x1p-1", "0.501"),
     ];
     for (text, want) in rows {
-        assert_eq!(constant(text, &Fixture, false).unwrap().to_string(), want, "{text}");
+        assert_eq!(
+            constant(text, &Fixture, false).map(|(word, kind)| Number::from_word(word, kind)).unwrap().to_string(),
+            want,
+            "{text}"
+        );
     }
 }
 
@@ -81,6 +86,8 @@ fn errors_name_their_cause() {
         ("1.0f", "no suffix"),
         ("(1", "expected `)`"),
         ("1 2", "expected an operator"),
+        ("sum(k, 1 << 50, k)", "limit"),
+        ("1.5^2", "pow(a, b)"),
         (&deep, "limit of 256"),
     ];
     for (text, want) in rows {

@@ -2,7 +2,8 @@
 
 use super::{ArrayRef, Target, eval};
 use crate::data::{Kind, Number, Scalar};
-use std::sync::OnceLock;
+use std::collections::HashMap;
+use std::sync::Mutex;
 
 /// The variable that holds `i`. The axes follow it, and then the variables that reductions bind.
 pub const FLAT_INDEX: usize = 0;
@@ -67,6 +68,14 @@ pub enum Binary {
     Function(fn(f64, f64) -> f64),
 }
 
+impl Binary {
+    /// Whether, on integers, some right operands are errors.
+    fn can_fail(self) -> bool {
+        use Binary::*;
+        matches!(self, Divide | CeilDivide | RoundUp | Remainder | ShiftLeft | ShiftRight)
+    }
+}
+
 pub struct Load {
     pub array: ArrayRef,
     pub name: String,
@@ -82,8 +91,8 @@ pub struct Reduce {
     pub body: Node,
     /// The outer variables that it reads.
     pub free: Vec<usize>,
-    /// The result, if it reads none and has been computed.
-    pub known: OnceLock<u64>,
+    /// Recent results by the arrays' epoch and the values of `free`, so that a long row is not reduced for each block.
+    pub known: Mutex<HashMap<Vec<u64>, u64>>,
 }
 
 impl Node {
@@ -105,6 +114,37 @@ impl Node {
         free.sort_unstable();
         free.dedup();
         free
+    }
+
+    /// Whether its value depends on a kernel's results, and whether its having an error could.
+    pub fn taint(&self) -> (bool, bool) {
+        let of_all = |nodes: &mut dyn Iterator<Item = &Self>| {
+            nodes.map(Self::taint).fold((false, false), |a, b| (a.0 | b.0, a.1 | b.1))
+        };
+        match self {
+            Self::Constant(_) | Self::Variable(_) => (false, false),
+            Self::Chain(first, steps) => steps.iter().fold(first.taint(), |(value, error), step| {
+                let (operand, inner) = of_all(&mut step.operands().iter());
+                let steers = match step {
+                    Step::And(_) | Step::Or(_) | Step::Unary(Unary::ToInteger { .. }) => value,
+                    Step::Binary(op, kind, _) => operand && *kind != Kind::Real && op.can_fail(),
+                    _ => false,
+                };
+                (value | operand, error | inner | steers)
+            }),
+            Self::Select(parts) => {
+                let ((condition, _), (value, error)) = (parts[0].taint(), of_all(&mut parts[1..].iter()));
+                (condition | value, condition | error)
+            }
+            Self::Load(load) => {
+                let (index, _) = of_all(&mut load.indices.iter().map(|(index, _)| index));
+                (index | load.array.after, index)
+            }
+            Self::Reduce(reduce) => {
+                let ((count, _), (body, error)) = (reduce.count.taint(), reduce.body.taint());
+                (count | body, count | error)
+            }
+        }
     }
 
     fn then(self, step: Step) -> Self {

@@ -223,6 +223,7 @@ pub struct Image {
 }
 
 #[derive(Clone)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub struct Launch {
     pub entry: String,
     /// In work-items, x first.
@@ -239,6 +240,7 @@ pub struct Launch {
 
 /// Buffers and images go by their place in [`Case::buffers`].
 #[derive(Clone)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub enum Arg {
     Pointer(Pointer),
     Null,

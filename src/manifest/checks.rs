@@ -8,7 +8,7 @@ use super::schema::{Tolerance, Values};
 use super::sources::{Destination, fits};
 use super::value::{At, Form, Plain, items};
 use crate::compare::{Mode, Rule};
-use crate::data::shape;
+use crate::data::{Scalar, shape};
 use crate::expr::{Program, Target};
 use crate::problem::{Problem, Span, unknown};
 
@@ -43,9 +43,8 @@ impl Resolver<'_> {
         let only =
             self.each(keys.get(|keys| &keys.only, true).iter().map(|only| (&only.value, &only.span)), truth).pop();
         let programs = self.each(items(asserts), truth);
-        let reads_results = |program: &Program| program.reads.iter().any(|read| read.array.after);
         if let Some(asserts) = asserts.as_ref().filter(|list| list.items().len() == programs.len())
-            && !programs.iter().any(reads_results)
+            && !programs.iter().any(Program::reads_results)
             && (programs.is_empty() || matches!(expect, Some(Expect::OnlyAsserts)))
         {
             let name = self.destination(array).name;
@@ -79,7 +78,7 @@ impl Resolver<'_> {
         let source = self.destination(id);
         if id == array {
             return Err(problem("a buffer is always the same as itself, so this would check nothing".into()));
-        } else if source.scalar.is_float() != to.scalar.is_float() {
+        } else if source.scalar.is_float() != to.scalar.is_float() || mixes_signs(source.scalar, to.scalar) {
             return Err(problem(format!("`{other}` holds {}, which cannot stand for {}", source.scalar, to.scalar)));
         }
         fits(source.shape, &format!("`{other}`"), &name.span, to).map(|()| Expect::SameAs(id))
@@ -166,6 +165,11 @@ impl Resolver<'_> {
     }
 }
 
+/// The same word is a negative number in the one and a large one in the other.
+fn mixes_signs(a: Scalar, b: Scalar) -> bool {
+    (a == Scalar::U64 && b.is_signed_integer()) || (b == Scalar::U64 && a.is_signed_integer())
+}
+
 /// What only the whole case shows. `span` is where to point if no key is to blame.
 pub fn whole_case(case: &Case, span: &Span) -> Result<(), Vec<Problem>> {
     let mut problems = Vec::new();
@@ -202,6 +206,26 @@ pub fn whole_case(case: &Case, span: &Span) -> Result<(), Vec<Problem>> {
     let reaches = |array: usize| {
         case.buffers.iter().zip(&passed).any(|(it, &passed)| passed && it.fields.iter().any(|f| f.array == array))
     };
+    let intent = |array: usize| case.fields().find(|field| field.array == array).map(|field| field.intent);
+    for (_, check) in case.checks() {
+        let results = || {
+            check
+                .asserts
+                .iter()
+                .flat_map(|it| it.reads.iter().map(move |read| (it, read.array)))
+                .filter(|(_, it)| it.after)
+        };
+        let is_blank =
+            |id: usize| intent(id) == Some(Intent::Scratch) && case.arrays[id].init.is_none() && !reaches(id);
+        if let Some((program, _)) = results().find(|(_, array)| is_blank(array.id)) {
+            problems.push(Problem::new(&program.span, "this reads a `scratch` buffer that no launch is given"));
+        } else if matches!(check.expect, Expect::OnlyAsserts)
+            && results().all(|(_, array)| intent(array.id) == Some(Intent::In))
+        {
+            problems
+                .push(Problem::new(&check.asserts[0].span, "no kernel could fail this, since it reads only inputs"));
+        }
+    }
     let can_fail = |(field, check): (&Field, &Check)| {
         let reads_result =
             check.asserts.iter().flat_map(|it| &it.reads).any(|it| it.array.after && reaches(it.array.id));

@@ -1,14 +1,14 @@
 //! One manifest file, and the cases that its `[[case]]` entries and its matrix make.
 
 use super::names::DeviceSizes;
-use super::parse::{self, Damage};
+use super::parse::{self, Damage, LOOSE_KEYS};
 use super::project::{self, Project};
 use super::schema::{Manifest, entries};
 use super::value::{At, Form, Plain, items};
 use super::{Case, resolve};
 use crate::data::{Api, Number};
 use crate::problem::{Problem, Span};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::io::Read;
@@ -67,6 +67,8 @@ pub struct Variant {
     pub span: Span,
     /// The number of its first case within the file.
     first: usize,
+    /// The parameters that nothing reads.
+    unread: Vec<String>,
 }
 
 /// A parsed manifest. Its cases are numbered from 0.
@@ -80,10 +82,12 @@ impl Document {
     pub fn parse(file: Arc<ManifestFile>) -> Result<Self, Vec<Problem>> {
         let mut damage = Damage::default();
         let mut document = Self { file: file.clone(), variants: Vec::new(), count: 0 };
-        for (mut manifest, span) in parse::manifests(&file.text, &mut damage) {
+        let mut mentioned = HashSet::new();
+        for (mut manifest, span) in parse::manifests(&file.text, &mut damage, &mut mentioned) {
             file.overrides.iter().for_each(|new| apply(new, &mut manifest));
             let count = check_parameters(&manifest, &mut damage.problems);
-            document.variants.push(Variant { manifest, span, first: document.count });
+            let unread = unread(&manifest, &mentioned, &mut damage.problems);
+            document.variants.push(Variant { manifest, span, first: document.count, unread });
             document.count += count;
         }
         if damage.problems.is_empty() {
@@ -155,6 +159,16 @@ impl Document {
         self.file.name.clone() + &self.suffix(index)
     }
 
+    /// Doubts about the manifest, which are told with the first case that they concern.
+    pub fn warnings(&self, index: usize) -> impl Iterator<Item = String> {
+        let variant = self.variant(index);
+        variant
+            .unread
+            .iter()
+            .filter(move |_| index == variant.first)
+            .map(|name| format!("nothing reads the parameter `{name}`"))
+    }
+
     pub fn tags(&self, index: usize) -> Vec<String> {
         items(&self.variant(index).manifest.tags).into_iter().map(|(tag, _)| tag.clone()).collect()
     }
@@ -219,9 +233,38 @@ fn combinations(manifest: &Manifest) -> usize {
     entries(&manifest.matrix).fold(1, |count, (_, axis)| count.saturating_mul(axis.len()))
 }
 
+/// The parameters that nothing reads. One may be there only to repeat a case, but one that is nearly the name of
+/// another is a slip, and leaves that other at its old value.
+fn unread(manifest: &Manifest, mentioned: &HashSet<String>, problems: &mut Vec<Problem>) -> Vec<String> {
+    let mut names: IndexSet<&At<String>> = entries(&manifest.params).map(|(name, _)| name).collect();
+    for (axis, choices) in entries(&manifest.matrix) {
+        for choice in choices.iter() {
+            match &choice.value {
+                Form::Plain(_) => names.extend([axis]),
+                Form::Table(several) => names.extend(several.keys()),
+            }
+        }
+    }
+    let is_read = |name: &&At<String>| {
+        mentioned.contains(name.as_str()) || name.contains(|c: char| !c.is_alphanumeric() && c != '_')
+    };
+    let (read, unread): (Vec<_>, Vec<_>) = names.into_iter().partition(is_read);
+    for name in &unread {
+        let is_near = |other: &&&At<String>| {
+            other.eq_ignore_ascii_case(name) || (name.len() > 4 && strsim::damerau_levenshtein(other, name) == 1)
+        };
+        if let Some(other) = read.iter().find(is_near).filter(|_| !name.ends_with(|c: char| c.is_ascii_digit())) {
+            problems.push(Problem::new(
+                &name.span,
+                format!("nothing reads `{}`; did you mean `{}`?", name.value, other.value),
+            ));
+        }
+    }
+    unread.into_iter().map(|name| name.value.clone()).collect()
+}
+
 /// The number of cases that the matrix makes, or 0 if it is at fault.
 fn check_parameters(manifest: &Manifest, problems: &mut Vec<Problem>) -> usize {
-    const LOOSE_KEYS: [&str; 7] = ["version", "description", "tags", "timeout", "requires", "xfail", "snapshot"];
     let names = entries(&manifest.params).map(|(name, _)| (name, "params"));
     for (name, table) in names.chain(entries(&manifest.matrix).map(|(name, _)| (name, "matrix"))) {
         if LOOSE_KEYS.contains(&name.as_str()) {

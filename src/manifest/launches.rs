@@ -6,7 +6,7 @@ use super::names::{Checked, Parameter};
 use super::resolve::{Resolver, refuse, required};
 use super::schema::{self, entries};
 use super::value::{At, Plain, items};
-use crate::data::{Api, Number};
+use crate::data::{Api, Kind};
 use crate::problem::{Problem, Span};
 
 const MAX_LAUNCHES: usize = 100_000;
@@ -104,7 +104,7 @@ impl Resolver<'_> {
         let hidden = self.names.parameters.get(name.as_str()).cloned();
         let (mut targets, known_problems) = (targets.clone(), self.problems.len());
         for turn in 0..count {
-            let parameter = Parameter { number: Some(Number::Int(turn as i128)), text: turn.to_string() };
+            let parameter = Parameter { number: Some((turn as u64, Kind::Int)), text: turn.to_string() };
             self.names.parameters.insert(name.value.clone(), parameter);
             steps.iter().try_for_each(|step| self.step(step, &step.span, &targets, out))?;
             if out.len() > MAX_LAUNCHES {

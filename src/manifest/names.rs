@@ -3,7 +3,7 @@
 use super::case::Array;
 use super::document::spell;
 use super::value::{At, Plain};
-use crate::data::Number;
+use crate::data::{Kind, Number};
 use crate::expr::{self, ConstantError, Name, Program, Scope, Target};
 use crate::problem::{Problem, Span, unknown};
 use indexmap::IndexMap;
@@ -23,7 +23,7 @@ pub struct DeviceSizes {
 #[derive(Clone)]
 pub struct Parameter {
     /// Absent if it is only text, or an expression that needs an element.
-    pub number: Option<Number>,
+    pub number: Option<(u64, Kind)>,
     /// What `{name}` gives.
     pub text: String,
 }
@@ -37,7 +37,7 @@ pub struct Names {
 impl Scope for Names {
     fn lookup(&self, name: &str) -> Option<Name<'_>> {
         if let Some(parameter) = self.parameters.get(name) {
-            return Some(parameter.number.map_or(Name::Text(&parameter.text), Name::Number));
+            return Some(parameter.number.map_or(Name::Text(&parameter.text), |(word, kind)| Name::Number(word, kind)));
         } else if let Some((id, _, array)) = self.arrays.get_full(name) {
             return Some(Name::Array { id, kind: array.scalar.kind(), shape: &array.shape });
         }
@@ -47,7 +47,7 @@ impl Scope for Names {
             "device_local_bytes" => self.device.local_bytes,
             _ => return None,
         };
-        Some(Name::Number(Number::Int(size as i128)))
+        Some(Name::Number(size as u64, Kind::Int))
     }
 
     fn names(&self) -> Vec<&str> {
@@ -75,27 +75,53 @@ impl Names {
                     continue;
                 }
             };
-            names.parameters.insert(name.value.clone(), Parameter { number, text: spell(value) });
+            names
+                .parameters
+                .insert(name.value.clone(), Parameter { number: number.map(Number::to_word), text: spell(value) });
             spans.insert(name.as_str(), span);
         }
-        for (index, span) in spans.into_values().enumerate() {
-            let Parameter { number: None, text } = &names.parameters[index] else { continue };
-            // Text that is not arithmetic may be C, where a brace is just a brace.
-            let text = names.text(text, span).map_or_else(|_| text.clone(), Cow::into_owned);
-            names.parameters[index] = match expr::constant(&text, &names, true) {
-                Ok(number) => {
-                    // "n / 2" must give 500 where a define needs an array's size, not 500.0.
-                    let whole = number.whole().filter(|whole| !text.contains('.') && whole.abs() < 1 << 53);
-                    Parameter { number: Some(number), text: whole.map_or(number, Number::Int).to_string() }
-                }
-                Err(ConstantError::Unreadable(_)) => Parameter { number: None, text },
-                Err(ConstantError::Wrong(message)) => {
-                    problems.push(Problem::new(span, message));
-                    Parameter { number: Some(Number::Int(1)), text }
-                }
+        let mut pending: Vec<usize> =
+            (0..spans.len()).filter(|&index| names.parameters[index].number.is_none()).collect();
+        while !pending.is_empty() {
+            // One that quotes another as `{name}` waits for that one's value.
+            let is_pending = |name: &str| {
+                names.parameters.get_index_of(name).is_some_and(|index| pending.binary_search(&index).is_ok())
             };
+            let waits = |&index: &usize| {
+                names.parameters[index]
+                    .text
+                    .split('{')
+                    .skip(1)
+                    .filter_map(|it| it.split_once('}'))
+                    .any(|(name, _)| is_pending(name))
+            };
+            let (waiting, ready): (Vec<usize>, Vec<usize>) = pending.iter().partition(|index| waits(index));
+            let (now, later) = if ready.is_empty() { (waiting, ready) } else { (ready, waiting) };
+            now.into_iter().for_each(|index| problems.extend(names.evaluate(index, spans[index]).err()));
+            pending = later;
         }
         names
+    }
+
+    fn evaluate(&mut self, index: usize, span: &Span) -> Checked<()> {
+        // Text that is not arithmetic may be C, where a brace is just a brace.
+        let text = &self.parameters[index].text;
+        let text = self.text(text, span).map_or_else(|_| text.clone(), Cow::into_owned);
+        self.parameters[index] = match expr::constant(&text, self, true) {
+            Ok((word, kind)) => {
+                let number = Number::from_word(word, kind);
+                // "n / 2" must give 500 where a define needs an array's size, not 500.0.
+                let whole = number.whole().filter(|whole| !text.contains('.') && whole.abs() < 1 << 53);
+                Parameter { number: Some((word, kind)), text: whole.map_or(number, Number::Int).to_string() }
+            }
+            Err(ConstantError::Unreadable(_)) => Parameter { number: None, text },
+            Err(ConstantError::Wrong(message)) => {
+                // Any value will do to keep its users from repeating the error.
+                self.parameters[index].number = Some((1, Kind::Int));
+                return Err(Problem::new(span, message));
+            }
+        };
+        Ok(())
     }
 
     /// Replaces `{name}` with the parameter's value, and `{{` with a brace.
@@ -147,9 +173,9 @@ impl Names {
             Plain::Int(value) => Ok(Number::Int(*value)),
             Plain::Float(value) => Ok(Number::Real(*value)),
             Plain::Bool(value) if !size => Ok(Number::Int((*value).into())),
-            Plain::Text(text) => {
-                expr::constant(&self.text(text, span)?, self, size).map_err(|error| Problem::new(span, error.message()))
-            }
+            Plain::Text(text) => expr::constant(&self.text(text, span)?, self, size)
+                .map(|(word, kind)| Number::from_word(word, kind))
+                .map_err(|error| Problem::new(span, error.message())),
             _ => Err(Problem::new(span, "expected one number or expression")),
         }
     }

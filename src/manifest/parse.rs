@@ -4,8 +4,12 @@ use super::VERSION;
 use super::schema::Manifest;
 use crate::problem::{Problem, Span, closest, unknown};
 use serde::de::DeserializeOwned;
+use std::collections::HashSet;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
+
+/// The top-level keys that are no tables. One that is written below a table's heading falls into that table.
+pub const LOOSE_KEYS: [&str; 7] = ["version", "description", "tags", "timeout", "requires", "xfail", "snapshot"];
 
 const MAX_PROBLEMS: usize = 20;
 
@@ -22,7 +26,8 @@ fn problem(error: &toml::de::Error) -> Problem {
 }
 
 /// One manifest for each `[[case]]`, or one for the file. With damage, they are only good for finding more.
-pub fn manifests(text: &str, damage: &mut Damage) -> Vec<(Manifest, Span)> {
+/// `mentioned` gets every word that could be the use of a parameter.
+pub fn manifests(text: &str, damage: &mut Damage, mentioned: &mut HashSet<String>) -> Vec<(Manifest, Span)> {
     let (table, errors) = DeTable::parse_recoverable(text);
     let mut table = table.into_inner();
     if let Some(version) = table.get("version")
@@ -36,6 +41,9 @@ pub fn manifests(text: &str, damage: &mut Damage) -> Vec<(Manifest, Span)> {
         damage.problems.extend(errors.iter().take(MAX_PROBLEMS).map(problem));
         damage.problems.dedup_by_key(|problem| text[..problem.span.start.min(text.len())].rfind('\n'));
         return Vec::new();
+    }
+    if ["params", "matrix", "case"].iter().any(|key| table.contains_key(*key)) {
+        note_words(&table, mentioned);
     }
     let Some(cases) = table.remove("case") else {
         let again = || DeTable::parse_recoverable(text).0.into_inner();
@@ -69,6 +77,32 @@ pub fn manifests(text: &str, damage: &mut Damage) -> Vec<(Manifest, Span)> {
         }
     }
     manifests
+}
+
+fn note_words(table: &DeTable, words: &mut HashSet<String>) {
+    fn of_text(text: &str, words: &mut HashSet<String>) {
+        words.extend(text.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_owned));
+    }
+    fn of_value(value: &DeValue, words: &mut HashSet<String>) {
+        match value {
+            DeValue::String(text) => of_text(text, words),
+            DeValue::Array(items) => items.iter().for_each(|item| of_value(item.get_ref(), words)),
+            DeValue::Table(table) => note_words(table, words),
+            _ => {}
+        }
+    }
+    for (key, value) in table {
+        let (key, value): (&str, _) = (key.get_ref(), value.get_ref());
+        if key.contains('{') {
+            of_text(key, words);
+        }
+        // Parameters do not reach inline source. An option under these keys has no semicolon.
+        let is_source =
+            matches!(key, "opencl" | "cuda") && value.as_str().is_some_and(|text| text.contains([';', '\n']));
+        if !is_source && key != "description" {
+            of_value(value, words);
+        }
+    }
 }
 
 fn merge<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
@@ -113,7 +147,10 @@ pub fn read<'a, T: DeserializeOwned>(
         if let Some((key, known)) = found.message.strip_prefix("unknown field `").and_then(|m| m.split_once("`, ")) {
             let known = || known.split('`').skip(1).step_by(2);
             likely = closest(key, known()).map(str::to_owned);
-            found.message = unknown("key", key, known());
+            found.message = match key {
+                _ if likely.is_none() && LOOSE_KEYS.contains(&key) => format!("`{key}` belongs above the first table"),
+                _ => unknown("key", key, known()),
+            };
         }
         let table = mended.get_or_insert_with(&again);
         let went_on = mend_table(table, &(0..0), &found.span, likely.as_deref(), &mut damage.emptied);

@@ -58,7 +58,10 @@ impl Resolver<'_> {
             Some(literal) => store(literal, spelling),
             None => match self.names.number(value, span)? {
                 number if scalar.is_float() => Ok(number.real().to_bits()),
-                number => number.whole().map_or_else(|| store(number, ""), |whole| Ok(whole as u64)),
+                number => number
+                    .whole()
+                    .filter(|whole| whole.abs() < 1 << 64)
+                    .map_or_else(|| store(number, ""), |whole| Ok(whole as u64)),
             },
         }
     }

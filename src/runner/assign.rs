@@ -41,7 +41,9 @@ impl Runner {
     /// The API's devices that `wanted` selects, or why there are none.
     fn choose(&self, api: Api, wanted: Option<&str>) -> Result<Vec<&Device>, String> {
         let devices = self.devices(api)?;
-        if wanted.is_some_and(|text| text.eq_ignore_ascii_case("all")) {
+        // Oclgrind stands in for whichever OpenCL device was meant.
+        let is_simulated = self.sanitized && api == Api::OpenCl && !wanted.is_some_and(|text| text.starts_with("cuda"));
+        if is_simulated || wanted.is_some_and(|text| text.eq_ignore_ascii_case("all")) {
             return Ok(devices.iter().collect());
         }
         let matching = devices.iter().filter(|device| wanted.is_none_or(|text| device.matches(text)));
@@ -56,7 +58,7 @@ impl Runner {
         let mut chosen = IndexMap::new();
         let mut lanes = IndexMap::new();
         for case in &plan.cases {
-            let wanted = settings.device.as_deref().or(case.file.project.device.as_deref().filter(|_| !self.sanitized));
+            let wanted = settings.device.as_deref().or(case.file.project.device.as_deref());
             let mut missing = Vec::new();
             for api in case.builds.iter().map(|build| build.api) {
                 let devices = chosen.entry((api, wanted)).or_insert_with(|| self.choose(api, wanted));

@@ -48,6 +48,14 @@ fn under(folder: &Path, found: &mut IndexSet<PathBuf>) -> Result<(), String> {
     Ok(())
 }
 
+/// The manifest at `path`, which may lack its `.toml`, or be the start of an id.
+fn named_file(path: &Path) -> Option<PathBuf> {
+    let named =
+        || [path.to_owned(), current_project().join("cases").join(path)].map(|it| it.with_added_extension("toml"));
+    let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+    if is_toml && path.exists() { Some(path.to_owned()) } else { named().into_iter().find(|file| file.exists()) }
+}
+
 /// The manifests that `paths` name, each once; with none, those of the current project.
 /// A path that leads to no manifest is an error, since it is most likely a slip.
 pub fn manifests(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
@@ -64,8 +72,8 @@ pub fn manifests(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
         let mut found = IndexSet::new();
         if path.is_dir() {
             under(&absolute(path), &mut found)?;
-        } else if let Some(file) = [path.clone(), path.with_added_extension("toml")].iter().find(|file| file.exists()) {
-            found.insert(absolute(file));
+        } else if let Some(file) = named_file(path) {
+            found.insert(absolute(&file));
         } else {
             let (pattern, options) =
                 (path.to_string_lossy(), MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() });

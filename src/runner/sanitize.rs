@@ -20,9 +20,6 @@ use std::time::Duration;
 /// A sanitizer makes a kernel many times slower.
 const SLOWDOWN: u32 = 10;
 
-/// A fault in every work-item is reported for each, and the first few say it all.
-const MOST_LINES: usize = 24;
-
 pub enum Tool {
     /// Its runtime library, which stands in for OpenCL's. The `oclgrind` command would only preload it,
     /// which misses a program that opens OpenCL by name.
@@ -57,7 +54,7 @@ impl Tool {
         match self {
             Self::Oclgrind(library) => {
                 let mut command = Command::new(worker);
-                command.env("OPENCL_DYLIB_PATH", library).env_remove("OCLGRIND_LOG").env("OCLGRIND_MAX_ERRORS", "20");
+                command.env("OPENCL_DYLIB_PATH", library).env_remove("OCLGRIND_LOG").env("OCLGRIND_MAX_ERRORS", "120");
                 command.env("OCLGRIND_DATA_RACES", "1").env("OCLGRIND_UNINITIALIZED", "1");
                 command.env("OCLGRIND_GLOBAL_MEM_SIZE", (2u64 << 30).to_string());
                 command
@@ -68,7 +65,7 @@ impl Tool {
                     "--tool",
                     tool,
                     "--print-limit",
-                    "20",
+                    "100",
                     "--report-api-errors",
                     "no",
                     "--show-backtrace",
@@ -116,6 +113,28 @@ fn with_true_places(log: &str, kernel: &Kernel) -> String {
     quoted.into_owned()
 }
 
+/// A fault in every work-item is reported for each. This keeps the first finding of each kind at each place.
+fn one_of_each(log: &str) -> String {
+    let lines: Vec<&str> = log.lines().map(|line| line.strip_prefix("========= ").unwrap_or(line)).collect();
+    let mut kinds = indexmap::IndexMap::<String, (String, usize)>::new();
+    let findings =
+        lines.chunk_by(|_, next| next.starts_with([' ', '\t']) || next.is_empty()).filter(|finding| finding.len() > 1);
+    for finding in findings.filter(|finding| !finding[0].starts_with("COMPUTE-SANITIZER")) {
+        let heading = finding[0]
+            .split_whitespace()
+            .filter(|word| !word.contains(|c: char| c.is_ascii_digit()) || word.contains(':'));
+        let places = finding.iter().copied().filter(|line| line.trim_start().to_lowercase().starts_with("at "));
+        kinds
+            .entry(heading.chain(places).collect())
+            .or_insert_with(|| (finding.join("\n").trim_end().to_owned(), 0))
+            .1 += 1;
+    }
+    let told = |(text, count): &(String, usize)| {
+        if *count > 1 { format!("{text}\n(at least {count} times)") } else { text.clone() }
+    };
+    if kinds.is_empty() { log.to_owned() } else { kinds.values().map(told).collect::<Vec<_>>().join("\n") }
+}
+
 /// The devices that the API's sanitizer offers. An error says that it is missing or did not start.
 pub fn devices(api: Api) -> Result<Vec<Device>, String> {
     // With no GPU there is nothing to sanitize, and that is the thing to say.
@@ -153,8 +172,8 @@ pub fn run(case: &Planned, device: &Device, options: &Options, timeout: Duration
                 let resolved =
                     document.and_then(|document| document.resolve(case.index, device.api, Some(device.sizes)).ok());
                 let log = resolved.map_or(log.clone(), |case| with_true_places(&log, &case.kernel));
-                let first: Vec<&str> = log.trim().lines().take(MOST_LINES).collect();
-                Ok(Outcome { seconds: outcome.seconds, ..Failure::new(Reason::Sanitizer, first.join("\n")).into() })
+
+                Ok(Outcome { seconds: outcome.seconds, ..Failure::new(Reason::Sanitizer, one_of_each(&log)).into() })
             }
             Err(why) if !outcome.is_bad() || outcome.reason >= Some(Reason::OutOfBounds) => {
                 Err(format!("{why}\n{log}"))

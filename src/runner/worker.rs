@@ -85,6 +85,7 @@ fn run(document: &Document, index: usize, backend: &mut dyn Backend, device: &De
         Ok(case) => execute(&case, backend, device, options),
         Err(problems) => Outcome::new(Status::Invalid, document.file.render(&problems)),
     };
+    outcome.warnings.extend(document.warnings(index));
     outcome.timing.iter_mut().for_each(|timing| timing.matrix = document.axes(index));
     Outcome { seconds: started.elapsed().as_secs_f64(), ..outcome }
 }

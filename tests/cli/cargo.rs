@@ -48,7 +48,7 @@ fn another_crate_goes_through_the_whole_story() {
     cargo("nextest run").exits(0).says("3 passed");
 
     project.edit("cases/deep/a.toml", "[matrix]\nn = [6, 3000]", "requires = 'cl_nothing'\n[matrix]\nn = [3000]");
-    cargo("test").exits(0).says("ignored, requires cl_nothing");
+    cargo("test").exits(0).says("ignored (requires cl_nothing)");
     cargo("nextest run").exits(0).says("1 passed, 1 skipped");
     cargo("insta test --unreferenced=delete").exits(0);
     assert_eq!(project.files("snapshots"), ["deep/a/[n=3000]@y.snap", "deep/a/[n=3000]@y.snap.npy.zst"]);

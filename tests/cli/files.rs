@@ -30,6 +30,18 @@ fn headers_are_found_and_an_edit_is_never_missed() {
 }
 
 #[test]
+fn a_header_is_followed_through_a_link_and_from_the_current_folder() {
+    for (include, header) in [("link.h", "kernels/value.h"), ("lib/value.h", "lib/value.h")] {
+        let project = project_with(&doubling("4", EXPECT_DOUBLE));
+        project.write("kernels/k.cl", format!("#include \"{include}\"\n{}", DOUBLE.replace("2 *", "FACTOR *")));
+        project.write("elsewhere/real.h", "#include \"value.h\"\n").write(header, "#define FACTOR 2\n");
+        std::os::unix::fs::symlink("../elsewhere/real.h", project.path("kernels/link.h")).unwrap();
+        (0..3).for_each(|_| drop(project.kerncase("run").exits(0)));
+        project.edit(header, "2", "3").kerncase("run").exits(1).says("mismatch");
+    }
+}
+
+#[test]
 fn a_damaged_cache_only_costs_time() {
     let project = project_with(&doubling("4", EXPECT_DOUBLE));
     (0..2).for_each(|_| drop(project.kerncase("run").exits(0)));

@@ -114,6 +114,19 @@ fn devices_share_a_snapshot_or_disagree_or_have_one_each() {
 }
 
 #[test]
+fn the_fields_of_an_unordered_struct_are_renewed_together() {
+    let manifest = "[kernel]\nsource = 'k.cl'\n[launch]\nentry = 'k'\nglobal = 4\nargs = ['p']\n[buffers.p]\nshape = 4\n\
+        intent = 'out'\ntolerance = { unordered = true }\nfields = { id = { type = 'i32' }, weight = { type = 'i32' } }";
+    let project = project_with(manifest);
+    project.write("kernels/k.cl", "typedef struct { int id, weight; } P;\nkernel void k(global P *p) { int i = get_global_id(0); p[i] = (P){ i, 2 * i }; }");
+    for (from, to) in [("2 * i", "3 * i"), ("p[i] = (P){ i, 3", "p[3 - i] = (P){ i, 4")] {
+        project.edit("kernels/k.cl", from, to).kerncase("run").exits(1);
+        project.kerncase("accept").exits(0);
+        project.kerncase("run").exits(0);
+    }
+}
+
+#[test]
 fn prune_deletes_only_what_no_case_can_own() {
     let project = project_with(&format!("[matrix]\nn = [2, 2000]\n{}", doubling("'n'", "")));
     project.write("cases/broken.toml", doubling("2", "")).write("cases/gone.toml", doubling("2", ""));

@@ -48,8 +48,10 @@ fn check_finds_every_invalid_manifest_with_no_driver() {
     let found = crate::common::Ran::of(check.env("OCL_ICD_VENDORS", project.path("none"))).exits(2).results();
     let mut found: Vec<&str> = found.iter().map(|result| &result["file"].as_str().unwrap()["cases/".len()..]).collect();
     found.sort_unstable();
-    let is_invalid =
-        |name: &String| name.ends_with(".toml") && project.read(&format!("cases/{name}")).contains("# want: invalid");
+    let is_invalid = |name: &String| {
+        let text = if name.ends_with(".toml") { project.read(&format!("cases/{name}")) } else { String::new() };
+        text.contains("# want: invalid") && !text.contains("Only a run shows it.")
+    };
     assert_eq!(found, project.files("cases").into_iter().filter(is_invalid).collect::<Vec<_>>());
 }
 

@@ -6,6 +6,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
+const INVALID_OPTION: c_int = 5;
 const COMPILATION_FAILED: c_int = 6;
 
 /// NVRTC has no C library. These are the headers of it that kernels include out of habit.
@@ -42,6 +43,7 @@ type Handle = *mut c_void;
 pub enum Error {
     /// The source is at fault. It holds the log.
     Rejected(String),
+    BadOptions(String),
     /// The compiler cannot be loaded, or fails for a reason of its own.
     Broken(String),
 }
@@ -125,11 +127,10 @@ unsafe fn run(nvrtc: &Library, program: Handle, options: &[CString], names: &[CS
         if code != 0 {
             let log =
                 String::from_utf8_lossy(&fetch!("nvrtcGetProgramLogSize", "nvrtcGetProgramLog")).replace('\0', "");
-            let is_sources = code == COMPILATION_FAILED;
-            return Err(if is_sources {
-                Error::Rejected(log)
-            } else {
-                Error::Broken(format!("NVRTC fails with error {code}: {log}"))
+            return Err(match code {
+                COMPILATION_FAILED => Error::Rejected(log),
+                INVALID_OPTION => Error::BadOptions(log),
+                _ => Error::Broken(format!("NVRTC fails with error {code}: {log}")),
             });
         }
         let mut module = fetch!("nvrtcGetCUBINSize", "nvrtcGetCUBIN");

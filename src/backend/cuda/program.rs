@@ -59,12 +59,10 @@ impl<'a> Recipe<'a> {
         }
         let (symbols, module) = self.compile(toolkit).map_err(|error| match error {
             nvrtc::Error::Rejected(log) => {
-                Failure::new(Reason::Build, format!("the build failed:\n{}", relabel(&log, self.kernel)))
+                Failure::new(Reason::Build, format!("the build failed:\n{}", relabel(&log, self.kernel))).into()
             }
-            nvrtc::Error::Broken(message) if message.contains("invalid") || message.contains("unrecognized option") => {
-                Failure::new(Reason::Build, message)
-            }
-            nvrtc::Error::Broken(message) => Failure::new(Reason::Launch, message),
+            nvrtc::Error::BadOptions(log) => Stop::BadOptions(Failure::new(Reason::Build, log)),
+            nvrtc::Error::Broken(message) => Failure::new(Reason::Launch, message).into(),
         })?;
         programs::store(self.key, &symbols, &module);
         Ok((symbols, module))

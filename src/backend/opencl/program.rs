@@ -109,7 +109,8 @@ fn compile(link: &Link, spec: &KernelSpec, source: &Source, options: &Options) -
         Ok(()) => Ok(program),
         Err(error @ ClError(CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS | CL_INVALID_BINARY)) => {
             let log = options.unalias(program.get_build_log(link.device.id()).unwrap_or_default());
-            Err(Failure::new(Reason::Build, format!("the build failed ({error}):\n{}", relabel(&log, spec))).into())
+            let failure = Failure::new(Reason::Build, format!("the build failed ({error}):\n{}", relabel(&log, spec)));
+            Err(if error.0 == CL_INVALID_BUILD_OPTIONS { Stop::BadOptions(failure) } else { failure.into() })
         }
         Err(error) => Err(cannot("run the compiler")(error).into()),
     }

@@ -32,10 +32,18 @@ pub fn read(link: &Link, program: &Program, source: Option<&str>, options: &Opti
     };
     let opaque = signatures.values().flatten().filter(|parameter| is_opaque(parameter));
     let names: IndexSet<String> = opaque.map(|parameter| bare_type(&parameter.type_name)).collect();
-    let answers = source.filter(|_| !names.is_empty()).and_then(|source| probe(link, source, options, &names).ok());
+    let ask = |names: &[String]| probe(link, source?, options, names).ok();
+    let names = Vec::from_iter(names);
+    let answers: Vec<Option<_>> = match names.len() {
+        0 => Vec::new(),
+        _ if let Some(all) = ask(&names) => all.into_iter().map(Some).collect(),
+        1 => vec![None],
+        // An incomplete type spoils the probe, and must not take the others' checks with it.
+        _ => names.chunks(1).map(|one| ask(one)?.pop()).collect(),
+    };
     for parameter in signatures.values_mut().flatten().filter(|parameter| is_opaque(parameter)) {
-        let answer = answers.as_ref().zip(names.get_index_of(&bare_type(&parameter.type_name)));
-        if let Some((size, element)) = answer.map(|(answers, at)| answers[at]) {
+        let at = names.iter().position(|name| *name == bare_type(&parameter.type_name));
+        if let Some((size, element)) = at.and_then(|at| answers[at]) {
             parameter.element = element;
             *(if parameter.space == Space::Value { &mut parameter.size } else { &mut parameter.pointee_size }) =
                 Some(size);
@@ -69,7 +77,7 @@ fn probe(
     link: &Link,
     source: &str,
     options: &Options,
-    names: &IndexSet<String>,
+    names: &[String],
 ) -> opencl3::Result<Vec<(usize, Option<Type>)>> {
     let spell = |scalar: &str, lanes| if lanes == 1 { scalar.to_owned() } else { format!("{scalar}{lanes}") };
     let candidates: Vec<String> = SCALARS.iter().flat_map(|it| Type::LANES.map(|lanes| spell(it, lanes))).collect();

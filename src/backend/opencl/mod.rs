@@ -120,6 +120,7 @@ impl Backend for OpenCl {
     }
 
     fn release(&mut self) {
+        self.programs.each().for_each(Built::release_kernels);
         self.memories.release();
     }
 

@@ -110,7 +110,10 @@ fn compile(link: &Link, spec: &KernelSpec, source: &Source, options: &Options) -
         Err(error @ ClError(CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS | CL_INVALID_BINARY)) => {
             let log = options.unalias(program.get_build_log(link.device.id()).unwrap_or_default());
             let failure = Failure::new(Reason::Build, format!("the build failed ({error}):\n{}", relabel(&log, spec)));
-            Err(if error.0 == CL_INVALID_BUILD_OPTIONS { Stop::BadOptions(failure) } else { failure.into() })
+            // NVIDIA's driver has no code of its own for this.
+            let is_options = error.0 == CL_INVALID_BUILD_OPTIONS || log.contains("Error in processing command line");
+            // A version of the language that it lacks is a true refusal of the source.
+            Err(if is_options && !log.contains("-cl-std") { Stop::BadOptions(failure) } else { failure.into() })
         }
         Err(error) => Err(cannot("run the compiler")(error).into()),
     }
@@ -146,6 +149,11 @@ impl Built {
         };
         let has_variables = program.get_build_global_variable_total_size(link.device.id()).is_ok_and(|size| size > 0);
         Ok(Self { kernels: HashMap::new(), program, signatures, has_variables })
+    }
+
+    /// A kernel keeps the handles of its last arguments, so it must go before they do.
+    pub fn release_kernels(&mut self) {
+        self.kernels.clear();
     }
 
     /// Program-scope variables would carry one run's results into the next.

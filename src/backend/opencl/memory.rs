@@ -15,7 +15,6 @@ use opencl3::device::{CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_DEFAULT};
 use opencl3::event::Event;
 use opencl3::memory::{self as cl, Buffer, CL_MEM_READ_WRITE, ClMem, Image};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_bool, cl_image_desc, cl_image_format, cl_mem};
-use std::collections::HashMap;
 use std::ops::Range;
 use std::ptr;
 use std::rc::Rc;
@@ -24,8 +23,8 @@ const STAGING: usize = 32 << 20;
 
 struct Block {
     link: Rc<Link>,
-    /// Sub-buffers by their origin and length.
-    views: HashMap<(usize, usize), Buffer<u8>>,
+    /// Sub-buffers with their ranges, the newest last. None outlives its case.
+    views: Vec<(Range<usize>, Buffer<u8>)>,
     buffer: Buffer<u8>,
     capacity: usize,
     /// Null unless the host holds it.
@@ -42,7 +41,7 @@ impl Block {
         // SAFETY: `host` is null, or `capacity` bytes that live as long as the buffer.
         let buffer = unsafe { Buffer::create(&link.context, CL_MEM_READ_WRITE | flags, capacity, host) };
         let buffer = buffer.map_err(cannot(&format!("allocate {capacity} bytes")))?;
-        Ok(Self { link: link.clone(), views: HashMap::new(), buffer, capacity, mapped: ptr::null_mut(), pages })
+        Ok(Self { link: link.clone(), views: Vec::new(), buffer, capacity, mapped: ptr::null_mut(), pages })
     }
 
     fn map(&mut self, blocking: cl_bool) -> opencl3::Result<()> {
@@ -130,9 +129,8 @@ impl Memories {
         self.samplers.clear();
         for memory in self.all.drain(..) {
             if let Memory::Linear { mut block, .. } = memory {
-                if block.views.len() > 8 {
-                    block.views.clear();
-                }
+                // NVIDIA's driver crashes unless overlapping sub-buffers are released newest first.
+                while block.views.pop().is_some() {}
                 self.pool.give_back(block.capacity, block);
             }
         }
@@ -241,16 +239,19 @@ impl Memories {
         };
         let origin = front.checked_add_signed(offset).filter(|&origin| origin < end);
         let origin = origin.ok_or_else(|| refuse("a sub-buffer must start within its allocation".into()))?;
-        if !block.views.contains_key(&(origin, end)) {
-            let align = self.link.device.mem_base_addr_align().map_or(1, |bits| bits as usize / 8);
-            if !origin.is_multiple_of(align) {
-                return Err(refuse(format!("on this device a sub-buffer starts on a multiple of {align} bytes")));
-            }
-            // SAFETY: the driver checks the range.
-            let view = unsafe { block.buffer.create_sub_buffer(CL_MEM_READ_WRITE, origin, end - origin) };
-            block.views.insert((origin, end), view.map_err(cannot("make a sub-buffer"))?);
+        if let Some((_, view)) = block.views.iter().find(|(range, _)| *range == (origin..end)) {
+            return Ok(view.get());
         }
-        Ok(block.views[&(origin, end)].get())
+        let align = self.link.device.mem_base_addr_align().map_or(1, |bits| bits as usize / 8);
+        if !origin.is_multiple_of(align) {
+            return Err(refuse(format!("on this device a sub-buffer starts on a multiple of {align} bytes")));
+        }
+        // SAFETY: the driver checks the range.
+        let view = unsafe { block.buffer.create_sub_buffer(CL_MEM_READ_WRITE, origin, end - origin) };
+        let view = view.map_err(cannot("make a sub-buffer"))?;
+        let handle = view.get();
+        block.views.push((origin..end, view));
+        Ok(handle)
     }
 }
 

@@ -120,7 +120,6 @@ impl Backend for OpenCl {
     }
 
     fn release(&mut self) {
-        self.programs.each().for_each(Built::release_kernels);
         self.memories.release();
     }
 

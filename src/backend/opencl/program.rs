@@ -151,11 +151,6 @@ impl Built {
         Ok(Self { kernels: HashMap::new(), program, signatures, has_variables })
     }
 
-    /// A kernel keeps the handles of its last arguments, so it must go before they do.
-    pub fn release_kernels(&mut self) {
-        self.kernels.clear();
-    }
-
     /// Program-scope variables would carry one run's results into the next.
     pub fn reset_variables(&mut self, link: &Link) -> Result<(), Failure> {
         if self.has_variables {

@@ -34,18 +34,19 @@ class Command:
         return time.perf_counter() - started
 
     def peak_bytes(self) -> int:
-        """The sum of the peaks of the process and all below it. Polling takes time, so this is a run of its own."""
-        process, peaks = self.start(), dict[int, int]()
+        """The most that the peaks of the live processes of its tree add up to. Polling takes a run of its own."""
+        process, most = self.start(), 0
         while process.poll() is None:
-            pending = [process.pid]
+            pending, total = [process.pid], 0
             while pending:
                 pid = pending.pop()
                 try:
-                    peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+                    total += int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
                     for children in Path(f"/proc/{pid}/task").glob("*/children"):
                         pending += map(int, children.read_text().split())
                 except (OSError, IndexError):
                     pass  # It has just ended.
+            most = max(most, total)
             time.sleep(0.002)
         self.finish(process)
-        return sum(peaks.values())
+        return most

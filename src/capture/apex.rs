@@ -2,10 +2,10 @@
 //!
 //! Where APEX's reader and its writer disagree about padding, this follows the writer.
 
-use super::bytes::Bytes;
 use super::cursor::{Cursor, word};
 use super::image::Image;
 use super::model::{Access, Api, Argument, Capture, Ending, Geometry, Launch, Memory, Origin, Pointer, Tolerance};
+use crate::os::Bytes;
 use anyhow::Result;
 
 const VERSION: u32 = 103;

@@ -1,8 +1,8 @@
 //! The argument dumps of Bullet's `b3LauncherCL`.
 
-use super::bytes::Bytes;
 use super::cursor::{Cursor, word};
 use super::model::{Argument, Capture, Ending, Geometry, Launch, Memory, Origin};
+use crate::os::Bytes;
 use anyhow::{Context, Result, ensure};
 
 const GROUP_SIZE: u64 = 64;

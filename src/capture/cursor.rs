@@ -1,6 +1,6 @@
 //! Reading a binary capture, with every length checked and every error placed.
 
-use super::bytes::Bytes;
+use crate::os::Bytes;
 use anyhow::{Error, Result, anyhow};
 use std::fmt::Display;
 

@@ -1,8 +1,8 @@
 //! The headers of a source: finding them on disk, and laying them out side by side.
 
-use super::bytes::Bytes;
 use super::model::Header;
 use super::project::file_name;
+use crate::os::Bytes;
 use anyhow::{Context, Result};
 use std::collections::HashSet;
 use std::ops::Range;

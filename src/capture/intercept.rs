@@ -1,8 +1,8 @@
 //! The capture folders of Intel's OpenCL Intercept Layer.
 
-use super::bytes::Bytes;
 use super::image::{Address, Image, Sampler};
 use super::model::{Argument, Capture, Ending, Geometry, Launch, Memory, Origin, Pointer, Program, ProgramKind};
+use crate::os::Bytes;
 use crate::record::shared::words::option_words;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, HashMap};

@@ -5,7 +5,6 @@
 
 mod apex;
 mod bullet;
-mod bytes;
 mod convert;
 mod cursor;
 mod headers;

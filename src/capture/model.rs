@@ -3,9 +3,9 @@
 //! A reader fills in what its format records and leaves the rest at its default. The conversion takes names, types
 //! and intents from the kernel's declaration and from what changed.
 
-use super::bytes::Bytes;
 use super::image::{Image, Sampler};
 pub use crate::data::Api;
+use crate::os::Bytes;
 
 /// One program and launches of it. It becomes one manifest.
 #[derive(Clone, Debug, Default)]

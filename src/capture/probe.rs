@@ -1,6 +1,5 @@
 //! Learning what a kernel writes, by running variants of its case in a project of their own.
 
-use super::bytes::Bytes;
 use super::convert::{Plan, Writer};
 use super::identity::Identity;
 use super::model::{Capture, Ending};
@@ -11,6 +10,7 @@ use crate::data::file::DataFile;
 use crate::manifest::case::Intent;
 use crate::manifest::schema::Tolerance;
 use crate::manifest::value::Form;
+use crate::os::Bytes;
 use crate::outcome::Status;
 use crate::snapshot::stem;
 use anyhow::{Context, Result};

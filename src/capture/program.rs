@@ -1,12 +1,12 @@
 //! The code that a case will run: the capture's own, the user's, or a source that lies beside the capture.
 
-use super::bytes::Bytes;
 use super::headers::{self, Search};
 use super::identity::digest;
 use super::model::{Api, Argument, Capture, Launch, Program, ProgramKind};
 use super::project::file_name;
 use super::search::inside;
 use crate::declaration::{self, Declarations, Kernel, Kind, Language};
+use crate::os::Bytes;
 use anyhow::{Context, Result, bail, ensure};
 use std::cell::RefCell;
 use std::collections::HashMap;

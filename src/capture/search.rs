@@ -1,8 +1,8 @@
 //! Finding the captures under a path, and telling their formats apart by content.
 
-use super::bytes::Bytes;
 use super::model::Capture;
 use super::{apex, bullet, intercept, piglit, recording};
+use crate::os::Bytes;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;

@@ -2,11 +2,11 @@
 //!
 //! `KERNCASE_FUZZ_ROUNDS` and `KERNCASE_FUZZ_SEED` make the damage longer or different.
 
-use super::bytes::Bytes;
 use super::import::{self, Imported};
 use super::model::{Argument, Capture, Ending, Launch};
 use super::search::{self, BulletOptions, Format};
 use super::{Project, apex, bullet, intercept, piglit};
+use crate::os::Bytes;
 use anyhow::Result;
 use fastrand::Rng;
 use serde_json::Value;

@@ -46,7 +46,7 @@ impl DataFile {
     /// Its `count` values of `scalar` as dense bytes in row-major order.
     pub fn load(&self, scalar: Scalar, count: usize) -> io::Result<Bytes> {
         self.check_length(scalar, count)?;
-        let mut bytes = Bytes::map(&File::open(&self.path)?)?;
+        let mut bytes = Bytes::open(&self.path)?;
         if self.compressed {
             bytes = zst::decompress(&bytes, self.file_len(scalar, count))?;
         }

@@ -10,9 +10,14 @@ const FRAME: usize = 2 << 20;
 /// Packs `parts` one after the other into one file.
 pub fn compress(parts: &[&[u8]]) -> io::Result<Vec<u8>> {
     let frames = parts.par_iter().flat_map(|part| part.par_chunks(FRAME)).map(|frame| {
-        let mut compressor = zstd::bulk::Compressor::new(1)?;
-        compressor.include_checksum(true)?;
-        compressor.compress(frame)
+        let pack = |level| {
+            let mut compressor = zstd::bulk::Compressor::new(level)?;
+            compressor.include_checksum(true)?;
+            compressor.compress(frame)
+        };
+        // Entropy coding saves little on noisy floats, and undoing it would be most of a passing run's time.
+        // A negative level does without.
+        pack(1).and_then(|packed| if packed.len() > frame.len() / 5 * 4 { pack(-1) } else { Ok(packed) })
     });
     Ok(frames.collect::<io::Result<Vec<_>>>()?.concat())
 }

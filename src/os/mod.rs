@@ -1,11 +1,13 @@
 //! What needs `unsafe` from the operating system, behind safe functions.
 #![allow(unsafe_code)]
 
-use memmap2::{Advice, Mmap, MmapMut};
-use std::fs::File;
+mod bytes;
+
+pub use bytes::Bytes;
+
+use memmap2::{Advice, MmapMut};
 use std::io;
-use std::ops::{Deref, DerefMut, Range};
-use std::sync::Arc;
+use std::ops::{Deref, DerefMut};
 
 /// The size of a huge page. First touch of ordinary pages costs more than filling them.
 pub const HUGE_PAGE: usize = 2 << 20;
@@ -48,38 +50,6 @@ impl DerefMut for Memory {
             Self::Heap(bytes) => bytes,
             Self::Pages(pages) => pages,
         }
-    }
-}
-
-/// Read-only bytes in memory or in a mapped file, cheap to clone and to slice.
-#[derive(Clone)]
-pub struct Bytes {
-    owner: Arc<dyn Deref<Target = [u8]> + Send + Sync>,
-    range: Range<usize>,
-}
-
-impl Bytes {
-    pub fn new(owner: impl Deref<Target = [u8]> + Send + Sync + 'static) -> Self {
-        Self { range: 0..owner.len(), owner: Arc::new(owner) }
-    }
-
-    pub fn map(file: &File) -> io::Result<Self> {
-        // SAFETY: the bytes are only read, and any content is valid. Should another process cut the
-        // file short meanwhile, the reader dies of a signal, which fails the case that used it.
-        Ok(Self::new(unsafe { Mmap::map(file)? }))
-    }
-
-    pub fn skip(mut self, count: usize) -> Self {
-        self.range.start += count;
-        self
-    }
-}
-
-impl Deref for Bytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.owner[self.range.clone()]
     }
 }
 

@@ -58,7 +58,7 @@ pub fn accept(pending: &Path) -> io::Result<()> {
     let text = fs::read_to_string(pending)?;
     let is_binary = text.lines().any(|line| line == "snapshot_kind: binary");
     if is_binary {
-        write_atomically(&data_path(&accepted), &crate::os::Bytes::map(&fs::File::open(data_path(pending))?)?)?;
+        write_atomically(&data_path(&accepted), &crate::os::Bytes::open(&data_path(pending))?)?;
     }
     // insta keeps this line only while a snapshot is pending.
     let kept: String = text.split_inclusive('\n').filter(|line| !line.starts_with("assertion_line:")).collect();

@@ -108,7 +108,7 @@ pub fn read(path: &Path) -> Result<Option<Snapshot>, String> {
 }
 
 fn read_data(path: &Path, header: &[u8], len: usize) -> io::Result<Bytes> {
-    let bytes = zst::decompress(&Bytes::map(&fs::File::open(path)?)?, len.saturating_add(header.len()))?;
+    let bytes = zst::decompress(&Bytes::open(path)?, len.saturating_add(header.len()))?;
     if !bytes.starts_with(header) {
         return Err(io::Error::other("it holds another type or shape"));
     }

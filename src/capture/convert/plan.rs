@@ -1,12 +1,12 @@
 //! What each memory of a launch is called, what it holds, and how it is checked.
 
-use crate::capture::bytes::Bytes;
 use crate::capture::image::Image;
 use crate::capture::model::{Access, Api, Argument, Ending, Launch, Memory, Pointer, Tolerance};
 use crate::capture::program::{Code, readable};
 use crate::data::{Layout, Scalar, Type};
 use crate::declaration::{Kind, Parameter, Usage};
 use crate::manifest::case::Intent;
+use crate::os::Bytes;
 use anyhow::{Result, ensure};
 use std::collections::HashSet;
 

@@ -6,10 +6,10 @@
 mod arguments;
 mod sections;
 
-use super::bytes::Bytes;
 use super::model::{
     Access, Argument, Capture, Ending, Geometry, Launch, Memory, Origin, Program, ProgramKind, Tolerance,
 };
+use crate::os::Bytes;
 use crate::record::shared::words::option_words;
 use anyhow::{Context, Result, bail, ensure};
 use arguments::{Given, MAX_FILE_DATA, boolean, is_null, unsigned};

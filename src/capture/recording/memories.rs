@@ -1,10 +1,10 @@
 //! A recorded launch's memories, loaded as the arguments ask for them.
 
 use super::Data;
-use crate::capture::bytes::Bytes;
 use crate::capture::image::Image;
 use crate::capture::model::{Memory, Pointer};
 use crate::declaration::Parameter;
+use crate::os::Bytes;
 use crate::record::shared::launch::{self as stored, Layout, Passed, Target};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;

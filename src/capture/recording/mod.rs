@@ -2,10 +2,10 @@
 
 mod memories;
 
-use super::bytes::Bytes;
 use super::image::{Address, Sampler};
 use super::model::{Api, Argument, Capture, Ending, Geometry, Header, Launch, Origin, Program, ProgramKind};
 use crate::declaration::{self, Kind, Language, Parameter};
+use crate::os::Bytes;
 use crate::record::shared::checksum::checksum;
 use crate::record::shared::launch::{self as stored, Blob, CHUNK_BYTES, CodeKind, Passed, Target};
 use crate::record::shared::{folder, words};

@@ -1,4 +1,4 @@
-//! Captured data, shared between its holders and never copied.
+//! Read-only data, shared between its holders and never copied.
 
 use std::fs::File;
 use std::ops::{Deref, Range};
@@ -17,6 +17,16 @@ pub struct Bytes {
 }
 
 impl Bytes {
+    pub fn new(owner: impl Deref<Target = [u8]> + Send + Sync + 'static) -> Self {
+        Self { range: 0..owner.len(), owner: Arc::new(owner) }
+    }
+
+    /// Without its first `count` bytes, which it must have.
+    pub fn skip(mut self, count: usize) -> Self {
+        self.range.start += count;
+        self
+    }
+
     /// The contents of a regular file.
     pub fn open(path: &Path) -> io::Result<Self> {
         // Opening a pipe would wait for ever, and a device may have no end.
@@ -27,8 +37,9 @@ impl Bytes {
         if metadata.len() < MAP_FROM {
             return std::fs::read(path).map(Self::from);
         }
-        let map = crate::os::Bytes::map(&File::open(path)?)?;
-        Ok(Self { range: 0..map.len(), owner: Arc::new(map) })
+        // SAFETY: the bytes are only read, and any content is valid. Should another process cut the
+        // file short meanwhile, the reader dies of a signal, which fails whatever used it.
+        Ok(Self::new(unsafe { memmap2::Mmap::map(&File::open(path)?)? }))
     }
 
     /// `len` bytes from `start`, if there are that many.
@@ -40,7 +51,7 @@ impl Bytes {
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { range: 0..bytes.len(), owner: Arc::new(bytes) }
+        Self::new(bytes)
     }
 }
 

@@ -17,7 +17,7 @@ use toml_edit::{Key, Value};
 pub struct Args {
     /// A .cl or .cu file. It is looked for in kernels/ too
     kernel: PathBuf,
-    /// The kernel, if the file has several; of a template, an instance such as 'scale<float>'
+    /// The kernel, if the file has several; of a template, an instance such as `scale<float>`
     #[arg(long)]
     entry: Option<String>,
     /// Where to write the manifest [default: cases/ENTRY.toml]

@@ -179,7 +179,7 @@ tables! {
 
     /// A launch, or a loop of launches.
     Launch {
-        /// The kernel's name; on CUDA also a C++ name such as "scale<float>".
+        /// The kernel's name; on CUDA also a C++ name such as `scale<float>`.
         entry: String,
         /// Work-items in all, x first.
         global: Plain,

@@ -45,6 +45,7 @@ pub struct Built {
     kernels: HashMap<String, (Kernel, Rc<Entry>)>,
     program: Rc<Program>,
     signatures: Signatures,
+    options: String,
     has_variables: bool,
 }
 
@@ -90,9 +91,10 @@ fn from_binary(link: &Link, binary: &[u8]) -> Result<Program, ClError> {
     unsafe { Program::create_from_binary(&link.context, &[link.device.id()], &[binary]) }
 }
 
-fn build_binary(link: &Link, binary: &[u8]) -> Result<Program, ClError> {
+/// Some options act at launch and are not in the binary, such as `-cl-denorms-are-zero` on PoCL.
+fn build_binary(link: &Link, binary: &[u8], options: &str) -> Result<Program, ClError> {
     let mut program = from_binary(link, binary)?;
-    program.build(&[link.device.id()], "").map(|()| program)
+    program.build(&[link.device.id()], options).map(|()| program)
 }
 
 fn compile(link: &Link, spec: &KernelSpec, source: &Source, options: &Options) -> Result<Program, Stop> {
@@ -129,8 +131,10 @@ impl Built {
         unsaved: &mut Vec<Unsaved>,
     ) -> Result<Self, Stop> {
         let (known, binary) = programs::load::<Description>(key).unzip();
-        let cached = binary.filter(|binary| !binary.is_empty()).and_then(|binary| build_binary(link, &binary).ok());
         let options = Options::new(spec, source, key);
+        let cached = binary
+            .filter(|binary| !binary.is_empty())
+            .and_then(|binary| build_binary(link, &binary, &options.text).ok());
         let program = Rc::new(cached.map_or_else(|| compile(link, spec, source, &options), Ok)?);
         let signatures = match known {
             Some(Description { signatures, first_run }) => {
@@ -148,13 +152,14 @@ impl Built {
             }
         };
         let has_variables = program.get_build_global_variable_total_size(link.device.id()).is_ok_and(|size| size > 0);
-        Ok(Self { kernels: HashMap::new(), program, signatures, has_variables })
+        Ok(Self { kernels: HashMap::new(), program, signatures, options: options.text, has_variables })
     }
 
     /// Program-scope variables would carry one run's results into the next.
     pub fn reset_variables(&mut self, link: &Link) -> Result<(), Failure> {
         if self.has_variables {
-            let fresh = self.program.get_binaries().and_then(|binaries| build_binary(link, &binaries.concat()));
+            let fresh =
+                self.program.get_binaries().and_then(|binaries| build_binary(link, &binaries.concat(), &self.options));
             self.kernels.clear();
             self.program = Rc::new(fresh.map_err(cannot("reset the program's variables"))?);
         }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Imports the APEX samples on an NVIDIA GPU. KERNCASE names a binary with the `cuda` feature.
-# shellcheck disable=SC2317 # `run` is called through `expect`.
+# shellcheck disable=SC2317,SC2329 # `run` is called through `expect`.
 set -euo pipefail
 
 kerncase=$(realpath "$(command -v "${KERNCASE:-kerncase}")")

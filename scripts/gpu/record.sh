@@ -2,7 +2,7 @@
 # Records real programs on a Hopper GPU, imports them, and checks that the cases pass, and fail with emptied kernels.
 # Needs nvcc, cuobjdump, and a python3 with PyTorch, Triton and CuPy. $KERNCASE is the binary. Without OpenCL's headers,
 # $OPENCL_PROGRAM names a build of tests/programs/opencl.c.
-# shellcheck disable=SC2317 # The functions are called through `check`.
+# shellcheck disable=SC2317,SC2329 # The functions are called through `check`.
 set -uo pipefail
 
 kerncase=$(realpath "${KERNCASE:?name the kerncase binary}")

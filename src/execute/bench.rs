@@ -58,7 +58,7 @@ impl Execution<'_> {
         let mut timing = time_launches(self, &launches)?;
         if let Some(entry) = &case.bench.subtract {
             let others: Vec<Launch> = launches.iter().map(|it| Launch { entry: entry.clone(), ..it.clone() }).collect();
-            let others = fit::fitted(case, &others, self.backend, self.device)?;
+            let others = fit::launches(case, &others, self.backend, self.device)?;
             timing.subtracted_ns = Some(time_launches(self, &others)?.median_ns);
         }
         let net = Some(timing.median_ns - timing.subtracted_ns.unwrap_or(0.0)).filter(|&net| net > 0.0);

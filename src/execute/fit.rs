@@ -8,11 +8,7 @@ use crate::outcome::{Failure, Reason};
 use crate::problem::counted;
 
 /// The launches that have work to do, each with a group size if the API needs one.
-pub fn launches(case: &Case, backend: &mut dyn Backend, device: &Device) -> Result<Vec<Launch>, Failure> {
-    fitted(case, &case.launches, backend, device)
-}
-
-pub fn fitted(
+pub fn launches(
     case: &Case,
     launches: &[Launch],
     backend: &mut dyn Backend,

@@ -88,7 +88,7 @@ fn build_and_run(case: &Case, backend: &mut dyn Backend, device: &Device, option
         (Ok(()), Goal::FailsToBuild) => return Err(Failure::new(Reason::Build, "it builds, but must not").into()),
         (built, _) => built?,
     }
-    let launches = fit::launches(case, backend, device)?;
+    let launches = fit::launches(case, &case.launches, backend, device)?;
     let zones = transfer::allocate(case, backend, device, options.sanitized)?;
     let store = Store::new(case)?;
     let mut expected = vec![None; case.arrays.len()];

@@ -4,7 +4,7 @@ use super::case::{Address, Arg, Buffer, Pointer, Sampling, Value, ValueForm};
 use super::names::Checked;
 use super::resolve::{Resolver, required};
 use super::schema;
-use super::value::{At, Form, Plain};
+use super::value::{At, Form, Plain, is_set};
 use crate::data::{Api, Layout, Type};
 use crate::problem::{Problem, Span, closest, counted, unknown};
 
@@ -190,11 +190,7 @@ impl Resolver<'_> {
         let Some(name) =
             [&table.buffer, &table.texture, &table.surface, &table.tensor_map].into_iter().flatten().next()
         else {
-            return if table.null.as_ref().is_some_and(|null| null.value) {
-                Ok(Arg::Null)
-            } else {
-                problem("write { null = true }")
-            };
+            return if is_set(&table.null) { Ok(Arg::Null) } else { problem("write { null = true }") };
         };
         let (index, buffer) = self.target(name, targets)?;
         let texel = buffer.element.filter(|it| it.scalar.size() < 8 && matches!(it.lanes, 1 | 2 | 4));
@@ -203,7 +199,7 @@ impl Resolver<'_> {
                 let elements =
                     table.offset.as_ref().map_or(Ok(0), |offset| self.names.integer(offset, &offset.span))?;
                 let offset = elements.saturating_mul(buffer.stride as i128);
-                let cast = table.cast.as_ref().is_some_and(|cast| cast.value);
+                let cast = is_set(&table.cast);
                 if offset.abs() > 1 << 40 {
                     problem("the offset is past the limit of 1 TiB")
                 } else {
@@ -255,7 +251,7 @@ impl Resolver<'_> {
             linear: filter.as_ref().map_or(Ok(false), |word| self.names.keyword(word, "filter", &filters))?,
             address: (address.as_ref())
                 .map_or(Ok(Address::ClampToEdge), |word| self.names.keyword(word, "address mode", &ADDRESS_MODES))?,
-            normalized: normalized.as_ref().is_some_and(|flag| flag.value),
+            normalized: is_set(normalized),
         };
         match (sampling.address, address) {
             (Address::Repeat | Address::MirroredRepeat, Some(word)) if !sampling.normalized => {

@@ -5,7 +5,7 @@ use super::names::Checked;
 use super::resolve::{Resolver, refuse, required};
 use super::schema::{self, Values, entries};
 use super::sources::Destination;
-use super::value::{At, Form, Plain};
+use super::value::{At, Form, Plain, is_set};
 use crate::data::{Api, Layout, Scalar, Type, shape};
 use crate::problem::{Problem, Span};
 use opencl3::memory as cl;
@@ -204,7 +204,6 @@ impl<'a> Resolver<'a> {
     }
 
     fn image(&self, table: &At<schema::Buffer>, element: Type, shape: &[usize]) -> Checked<Image> {
-        let is_set = |flag: &Option<At<bool>>| flag.as_ref().is_some_and(|flag| flag.value);
         let (normalized, layered) = (is_set(&table.normalized), is_set(&table.layered));
         let Type { scalar, lanes } = element;
         let order = match &table.order {

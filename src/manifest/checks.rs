@@ -6,7 +6,7 @@ use super::names::Checked;
 use super::resolve::{Resolver, refuse};
 use super::schema::{Tolerance, Values};
 use super::sources::{Destination, fits};
-use super::value::{At, Form, Plain, items};
+use super::value::{At, Form, Plain, is_set, items};
 use crate::compare::{Mode, Rule};
 use crate::data::{Scalar, shape};
 use crate::expr::{Program, Target};
@@ -110,7 +110,6 @@ impl Resolver<'_> {
             0.0..f64::INFINITY => Ok(value),
             _ => Err(Problem::new(span, format!("a bound is finite and not negative, and this is {value}"))),
         };
-        let is_set = |flag: &Option<At<bool>>| flag.as_ref().is_some_and(|flag| flag.value);
         let mut rule = Rule {
             outliers: self.names.optional_size(&table.outliers)?.unwrap_or(0),
             ftz: is_set(&table.ftz),

@@ -5,7 +5,7 @@ use super::case::{Arg, Buffer, Goal, Launch, Pointer};
 use super::names::{Checked, Parameter};
 use super::resolve::{Resolver, refuse, required};
 use super::schema::{self, entries};
-use super::value::{At, Plain, items};
+use super::value::{At, Plain, is_set, items};
 use crate::data::{Api, Kind};
 use crate::problem::{Problem, Span};
 
@@ -160,7 +160,7 @@ impl Resolver<'_> {
             offset,
             shared: self.names.optional_size(&table.shared)?.filter(|_| on_cuda).unwrap_or(0),
             cluster: positive(&table.cluster)?.filter(|_| on_cuda),
-            cooperative: on_cuda && table.cooperative.as_ref().is_some_and(|flag| flag.value),
+            cooperative: on_cuda && is_set(&table.cooperative),
             repeat: match self.names.optional_size(&table.repeat)? {
                 Some(0) => return Err(Problem::new(span, "`repeat = 0` would launch nothing")),
                 repeat => repeat.unwrap_or(1),

@@ -67,6 +67,11 @@ pub fn items<T>(many: &Option<At<Many<T>>>) -> Vec<(&T, &Span)> {
     many.as_ref().map(At::items).unwrap_or_default()
 }
 
+/// Whether a flag that may be absent is true.
+pub fn is_set(flag: &Option<At<bool>>) -> bool {
+    flag.as_ref().is_some_and(|flag| flag.value)
+}
+
 impl Plain {
     /// The items of a list, or else the value alone.
     pub fn items<'a>(&'a self, span: &'a Span) -> Vec<(&'a Self, &'a Span)> {

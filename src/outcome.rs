@@ -4,6 +4,7 @@ use crate::problem::Problem;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// Why a case failed. Where several hold, the earliest is given.
@@ -41,6 +42,8 @@ pub enum Reason {
     UnexpectedPass,
     /// A benchmark is slower than its baseline.
     Slowdown,
+    /// kerncase could not do its own work, as with a full disk or a missing tool. It says nothing of the kernel.
+    Error,
 }
 
 impl Reason {
@@ -79,6 +82,7 @@ impl Reason {
             Self::SnapshotChanged => "snapshot-changed",
             Self::UnexpectedPass => "unexpected-pass",
             Self::Slowdown => "slowdown",
+            Self::Error => "error",
         }
     }
 }
@@ -129,6 +133,9 @@ pub struct Outcome {
     /// Its first bad flat index.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub index: Option<usize>,
+    /// The file that holds the whole log of a failed build. Cases that share the build name the same one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<PathBuf>,
     /// Doubts about a case that passed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -171,11 +178,12 @@ pub struct Failure {
     pub message: String,
     pub buffer: Option<String>,
     pub index: Option<usize>,
+    pub log: Option<PathBuf>,
 }
 
 impl Failure {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), buffer: None, index: None }
+        Self { reason, message: message.into(), buffer: None, index: None, log: None }
     }
 
     pub fn at(self, buffer: &str, index: Option<usize>) -> Self {
@@ -186,11 +194,37 @@ impl Failure {
 /// Why a case went no further.
 #[derive(Debug)]
 pub enum Stop {
+    /// The kernel is at fault.
     Fail(Failure),
-    /// The compiler refused its options, which says nothing of a source that must not build.
-    BadOptions(Failure),
+    /// The compiler never judged the source, since it refused an option or could not find a header.
+    /// That is a failed build, but not the one that `build = "fails"` asks for.
+    NotCompiled(Failure),
+    /// The manifest is at fault.
     Invalid(Problem),
+    /// The device lacks an ability that the case needs.
     Skip(String),
+    /// kerncase could not do its own work.
+    Error(String),
+}
+
+impl Stop {
+    /// Names the buffer that a failure is about.
+    pub fn about(self, buffer: &str) -> Self {
+        match self {
+            Self::Fail(failure) => failure.at(buffer, None).into(),
+            other => other,
+        }
+    }
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fail(failure) | Self::NotCompiled(failure) => f.write_str(&failure.message),
+            Self::Invalid(problem) => f.write_str(&problem.message),
+            Self::Skip(why) | Self::Error(why) => f.write_str(why),
+        }
+    }
 }
 
 impl From<Failure> for Stop {
@@ -208,13 +242,13 @@ impl From<Problem> for Stop {
 /// The host ran out of memory or disk.
 impl From<std::io::Error> for Stop {
     fn from(error: std::io::Error) -> Self {
-        Self::Fail(Failure::new(Reason::Launch, error.to_string()))
+        Self::Error(error.to_string())
     }
 }
 
 impl From<Failure> for Outcome {
-    fn from(Failure { reason, message, buffer, index }: Failure) -> Self {
-        Self { reason: Some(reason), buffer, index, ..Self::new(Status::Fail, message) }
+    fn from(Failure { reason, message, buffer, index, log }: Failure) -> Self {
+        Self { reason: Some(reason), buffer, index, log, ..Self::new(Status::Fail, message) }
     }
 }
 

@@ -15,7 +15,7 @@ pub use signature::{Entry, Parameter, Space};
 use crate::data::Api;
 use crate::manifest::Case;
 use crate::manifest::case::{Arg, Buffer, Launch};
-use crate::outcome::{Failure, Stop};
+use crate::outcome::Stop;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -42,17 +42,17 @@ impl Allocation<'_> {
 pub trait Backend {
     /// Makes the case's program the current one. `run` tells runs apart, for what is cached only within one.
     fn build(&mut self, case: &Case, run: u64) -> Result<(), Stop>;
-    fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Failure>;
-    fn allocate(&mut self, allocation: Allocation) -> Result<(), Failure>;
+    fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Stop>;
+    fn allocate(&mut self, allocation: Allocation) -> Result<(), Stop>;
     /// The most bytes that `write` and `read` move well at a time.
     fn window(&self) -> usize;
     /// Has `fill` make every byte of each window, in order.
-    fn write(&mut self, memory: usize, windows: &[Range<usize>], fill: Fill) -> Result<(), Failure>;
-    fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Failure>;
+    fn write(&mut self, memory: usize, windows: &[Range<usize>], fill: Fill) -> Result<(), Stop>;
+    fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Stop>;
     /// Copies the first `len` bytes, waits, and returns the device's time in nanoseconds.
-    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Failure>;
+    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Stop>;
     /// Sets the module's variables, launches in order, and waits. If `timed`, returns the device's nanoseconds.
-    fn run(&mut self, globals: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Failure>;
+    fn run(&mut self, globals: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Stop>;
     /// Frees every memory.
     fn release(&mut self);
     /// Whether `tidy` has work.
@@ -85,13 +85,13 @@ pub fn devices(api: Api) -> Result<Vec<Device>, String> {
     Ok(devices)
 }
 
-pub fn open(device: &Device) -> Result<Box<dyn Backend>, Failure> {
+pub fn open(device: &Device) -> Result<Box<dyn Backend>, Stop> {
     match device.api {
         Api::OpenCl => Ok(Box::new(opencl::OpenCl::open(device)?)),
         #[cfg(feature = "cuda")]
         Api::Cuda => Ok(Box::new(cuda::Cuda::open(device)?)),
         #[cfg(not(feature = "cuda"))]
-        Api::Cuda => Err(Failure::new(crate::outcome::Reason::Launch, NO_CUDA)),
+        Api::Cuda => Err(Stop::Skip(NO_CUDA.into())),
     }
 }
 

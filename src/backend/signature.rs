@@ -1,7 +1,7 @@
 //! What a compiled kernel takes, as far as its driver or compiler tells.
 
 use crate::data::Type;
-use crate::outcome::{Failure, Reason};
+use crate::outcome::{Failure, Reason, Stop};
 use crate::problem::unknown;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,21 @@ pub struct Parameter {
     pub size: Option<usize>,
     /// The bytes of what is pointed to.
     pub pointee_size: Option<usize>,
+    /// The value is a C++ `bool`, whose `element` is `u8`.
+    pub is_bool: bool,
+    /// Of a struct by value, if they are known. Those of base classes come first.
+    pub members: Vec<Member>,
+}
+
+/// A field of a struct.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Member {
+    /// Bytes from the start of the struct.
+    pub offset: usize,
+    /// The length of an array with all its axes together, or else 1.
+    pub count: usize,
+    /// Its name and type. For an array, `size` is that of one item.
+    pub declared: Parameter,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +68,6 @@ pub fn built_in(bare: &str) -> Option<Type> {
     Type::parse(bare).filter(|it| !bare.starts_with(it.scalar.name()) && !bare.contains(char::is_uppercase))
 }
 
-pub fn no_such_entry<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Failure {
-    Failure::new(Reason::Signature, unknown("entry", name, known))
+pub fn no_such_entry<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stop {
+    Failure::new(Reason::Signature, unknown("entry", name, known)).into()
 }

@@ -1,6 +1,6 @@
 //! Times a case that has passed, with the device's own timer.
 
-use super::{Execution, fit};
+use super::{Execution, program};
 use crate::backend::Allocation;
 use crate::manifest::case::{Intent, Launch};
 use crate::outcome::{Stop, Timing};
@@ -53,12 +53,12 @@ impl Execution<'_> {
         let (case, launches) = (self.case, self.launches.clone());
         let mut spares = self.prepare_spares(options)?;
         let time_launches = |this: &mut Self, launches: &[Launch]| {
-            this.sample(options.budget, &spares, |this| Ok(this.backend.run(&case.globals, launches, true)?))
+            this.sample(options.budget, &spares, |this| this.backend.run(&case.globals, launches, true))
         };
         let mut timing = time_launches(self, &launches)?;
         if let Some(entry) = &case.bench.subtract {
             let others: Vec<Launch> = launches.iter().map(|it| Launch { entry: entry.clone(), ..it.clone() }).collect();
-            let others = fit::launches(case, &others, self.backend, self.device)?;
+            let others = program::checked_launches(case, &others, self.backend, self.device)?;
             timing.subtracted_ns = Some(time_launches(self, &others)?.median_ns);
         }
         let net = Some(timing.median_ns - timing.subtracted_ns.unwrap_or(0.0)).filter(|&net| net > 0.0);
@@ -73,7 +73,7 @@ impl Execution<'_> {
         if let Some(rate) = timing.gb_per_s.filter(|_| len > 0) {
             let (from, to) = self.spare_pair(&mut spares, len)?;
             spares.restore.clear();
-            let copy = self.sample(options.budget / 4, &spares, |this| Ok(this.backend.copy(from, to, len)?))?;
+            let copy = self.sample(options.budget / 4, &spares, |this| this.backend.copy(from, to, len))?;
             timing.share_of_copy = Some(rate * copy.median_ns / (2 * len) as f64);
         }
         Ok(Some(timing))

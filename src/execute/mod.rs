@@ -7,10 +7,12 @@
 mod bench;
 mod comparison;
 mod evidence;
-mod fit;
+mod geometry;
 mod inspect;
 mod pattern;
 mod picture;
+mod program;
+mod signature;
 mod snapshots;
 mod store;
 mod transfer;
@@ -26,9 +28,10 @@ pub use whole::differences;
 use crate::backend::{Backend, Device};
 use crate::compare::{Mode, Rule};
 use crate::manifest::Case;
-use crate::manifest::case::{Expect, Goal, Intent, Launch};
+use crate::manifest::case::{Expect, Intent, Launch};
 use crate::outcome::{Failure, Outcome, Reason, Status, Stop};
 use crate::snapshot::Update;
+use program::Prepared;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use store::{Store, Values};
@@ -66,29 +69,32 @@ struct Execution<'a> {
     pass: usize,
 }
 
-pub fn execute(case: &Case, backend: &mut dyn Backend, device: &Device, options: &Options) -> Outcome {
-    let ended = build_and_run(case, backend, device, options);
+pub fn execute(mut case: Case, backend: &mut dyn Backend, device: &Device, options: &Options) -> Outcome {
+    let ended = match program::prepare(&mut case, backend, device, options) {
+        Ok(Prepared::NothingToLaunch) => Ok(Outcome::new(Status::Pass, "")),
+        Ok(Prepared::Launches(launches)) => run(&case, launches, backend, device, options),
+        Err(stop) => Err(stop),
+    };
     backend.release();
-    ended.unwrap_or_else(|stop| outcome_of(stop, case))
+    ended.unwrap_or_else(|stop| outcome_of(stop, &case))
 }
 
 pub fn outcome_of(stop: Stop, case: &Case) -> Outcome {
     match stop {
-        Stop::Fail(failure) | Stop::BadOptions(failure) => failure.into(),
+        Stop::Fail(failure) | Stop::NotCompiled(failure) => failure.into(),
         Stop::Invalid(problem) => Outcome::new(Status::Invalid, case.file.render(&[problem])),
         Stop::Skip(why) => Outcome::new(Status::Skip, why),
+        Stop::Error(why) => Failure::new(Reason::Error, why).into(),
     }
 }
 
-fn build_and_run(case: &Case, backend: &mut dyn Backend, device: &Device, options: &Options) -> Result<Outcome, Stop> {
-    match (backend.build(case, options.run), case.goal) {
-        (Err(Stop::Fail(Failure { reason: Reason::Build, .. })), Goal::FailsToBuild) | (Ok(()), Goal::Builds) => {
-            return Ok(Outcome::new(Status::Pass, ""));
-        }
-        (Ok(()), Goal::FailsToBuild) => return Err(Failure::new(Reason::Build, "it builds, but must not").into()),
-        (built, _) => built?,
-    }
-    let launches = fit::launches(case, &case.launches, backend, device)?;
+fn run(
+    case: &Case,
+    launches: Vec<Launch>,
+    backend: &mut dyn Backend,
+    device: &Device,
+    options: &Options,
+) -> Result<Outcome, Stop> {
     let zones = transfer::allocate(case, backend, device, options.sanitized)?;
     let store = Store::new(case)?;
     let mut expected = vec![None; case.arrays.len()];

@@ -24,20 +24,15 @@ pub struct Zones {
     pub pass: usize,
 }
 
-pub fn allocate(
-    case: &Case,
-    backend: &mut dyn Backend,
-    device: &Device,
-    unguarded: bool,
-) -> Result<Vec<Zones>, Failure> {
+pub fn allocate(case: &Case, backend: &mut dyn Backend, device: &Device, unguarded: bool) -> Result<Vec<Zones>, Stop> {
     let too_large = |what: String, needed: usize, limit: &str, most: usize| {
         let [needed_units, most_units] = [needed, most].map(|bytes| bytesize::ByteSize(bytes as u64));
         let message = format!("{what} {needed} bytes ({needed_units}), and the device {limit} {most} ({most_units})");
-        Failure::new(Reason::Launch, message)
+        Stop::from(Failure::new(Reason::Launch, message))
     };
     if let Some(buffer) = case.buffers.iter().find(|buffer| buffer.bytes() > device.max_allocation) {
         let what = format!("`{}` has", buffer.name);
-        return Err(too_large(what, buffer.bytes(), "allocates at most", device.max_allocation).at(&buffer.name, None));
+        return Err(too_large(what, buffer.bytes(), "allocates at most", device.max_allocation).about(&buffer.name));
     } else if case.device_bytes() > device.memory {
         return Err(too_large("the buffers have".into(), case.device_bytes(), "has", device.memory));
     }
@@ -55,7 +50,7 @@ pub fn allocate(
             (front, back) = (front + PAGE, (data / 4).next_multiple_of(PAGE).min(spare).clamp(PAGE, 1 << 20));
         }
         let allocation = Allocation { front, data, back, buffer: Some(buffer) };
-        backend.allocate(allocation).map_err(|failure| failure.at(&buffer.name, None))?;
+        backend.allocate(allocation).map_err(|stop| stop.about(&buffer.name))?;
         Ok(Zones { data: front..front + data, len: allocation.len(), pass: 0 })
     };
     case.buffers.iter().zip(reach_back).map(place).collect()

@@ -71,6 +71,9 @@ pub struct Kernel {
     pub include: Vec<PathBuf>,
     /// Each entry that the case uses, once.
     pub entries: Vec<String>,
+    /// Some launch gives its arguments by name, so the entries must tell their parameters' names and structs' fields.
+    #[allow(dead_code)]
+    pub needs_names: bool,
 }
 
 #[derive(Clone)]

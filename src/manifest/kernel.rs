@@ -91,7 +91,7 @@ impl Resolver<'_> {
         include.push(project.root.join("kernels"));
         include.extend(project.include.iter().cloned());
         include.dedup();
-        Ok(Kernel { code, language, defines, options, include, entries: entries_used })
+        Ok(Kernel { code, language, defines, options, include, entries: entries_used, needs_names: false })
     }
 
     fn define(&self, name: &At<String>, value: &At<Plain>) -> Checked<(String, String)> {

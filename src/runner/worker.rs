@@ -49,7 +49,8 @@ fn serve(api: Option<Api>) -> io::Result<()> {
         match (channel.receive()?, &mut opened) {
             (Request::Open(index), _) => {
                 let device = devices.get(index).ok_or("the device has gone".to_owned());
-                let backend = device.and_then(|device| Ok((backend::open(device).map_err(|it| it.message)?, device)));
+                let backend =
+                    device.and_then(|device| Ok((backend::open(device).map_err(|it| it.to_string())?, device)));
                 channel.send(&Reply::Done(backend.map(|backend| opened = Some(backend))))?;
             }
             (Request::Run { file, cases, options }, Some((backend, device))) => {
@@ -82,7 +83,7 @@ fn serve(api: Option<Api>) -> io::Result<()> {
 fn run(document: &Document, index: usize, backend: &mut dyn Backend, device: &Device, options: &Options) -> Outcome {
     let started = Instant::now();
     let mut outcome = match document.resolve(index, device.api, Some(device.sizes)) {
-        Ok(case) => execute(&case, backend, device, options),
+        Ok(case) => execute(case, backend, device, options),
         Err(problems) => Outcome::new(Status::Invalid, document.file.render(&problems)),
     };
     outcome.warnings.extend(document.warnings(index));

@@ -2,7 +2,7 @@
 //!
 //! So one binary starts on any machine. Functions newer than cust's bindings are called through here too.
 
-use crate::outcome::{Failure, Reason};
+use crate::outcome::{Failure, Reason, Stop};
 use cust::sys::CUresult;
 use libloading::Library;
 use std::cell::Cell;
@@ -109,13 +109,15 @@ pub trait DriverResult: Sized {
     fn value(self) -> Option<Self::Value>;
 
     /// Fails the case, saying that it could not do `what`.
-    fn or_fail(self, what: &str) -> Result<Self::Value, Failure> {
-        self.value().ok_or_else(|| match LAST_ERROR.get() {
-            // A kernel's fault sticks to the context, and shows in whichever call comes next.
-            700 | 702 | 709 | 710 | 714..=719 | 721 => {
-                Failure::new(Reason::Crash, format!("the kernel faulted: {}", last_error()))
-            }
-            _ => Failure::new(Reason::Launch, format!("cannot {what}: {}", last_error())),
+    fn or_fail(self, what: &str) -> Result<Self::Value, Stop> {
+        self.value().ok_or_else(|| {
+            Stop::from(match LAST_ERROR.get() {
+                // A kernel's fault sticks to the context, and shows in whichever call comes next.
+                700 | 702 | 709 | 710 | 714..=719 | 721 => {
+                    Failure::new(Reason::Crash, format!("the kernel faulted: {}", last_error()))
+                }
+                _ => Failure::new(Reason::Launch, format!("cannot {what}: {}", last_error())),
+            })
         })
     }
 }

@@ -5,7 +5,7 @@ use super::memory::Memories;
 use super::program::Built;
 use crate::backend::Device;
 use crate::manifest::case::{Arg, Launch};
-use crate::outcome::{Failure, Reason};
+use crate::outcome::{Failure, Reason, Stop};
 use cust::stream::Stream;
 use cust::sys::{self, CUdeviceptr, CUfunction, CUfunction_attribute, CUstream};
 use std::ptr;
@@ -38,7 +38,7 @@ impl Attribute {
     }
 }
 
-fn bytes_of(arg: &Arg, memories: &mut Memories) -> Result<Vec<u8>, Failure> {
+fn bytes_of(arg: &Arg, memories: &mut Memories) -> Result<Vec<u8>, Stop> {
     let handle = match arg {
         Arg::Value(value) => {
             let mut bytes = value.bytes.clone();
@@ -62,12 +62,15 @@ pub fn set_variables(
     built: &Built,
     memories: &mut Memories,
     globals: &[(String, Arg)],
-) -> Result<Vec<(CUdeviceptr, CUdeviceptr, usize)>, Failure> {
+) -> Result<Vec<(CUdeviceptr, CUdeviceptr, usize)>, Stop> {
     let mut copied = Vec::new();
     for (name, arg) in globals {
         let (variable, size) = built.variable(name)?;
         let misfit = |len| {
-            Failure::new(Reason::Signature, format!("the variable `{name}` has {size} bytes, and is given {len}"))
+            Stop::from(Failure::new(
+                Reason::Signature,
+                format!("the variable `{name}` has {size} bytes, and is given {len}"),
+            ))
         };
         if let Arg::Pointer(pointer) = arg {
             let (buffer, len) = memories.data(pointer.buffer);
@@ -104,12 +107,7 @@ fn three(sizes: impl IntoIterator<Item = usize>) -> [u32; 3] {
 
 impl<'a> Prepared<'a> {
     /// The launch's sizes were checked, and it has a `local`.
-    pub fn new(
-        built: &mut Built,
-        memories: &mut Memories,
-        launch: &'a Launch,
-        device: &Device,
-    ) -> Result<Self, Failure> {
+    pub fn new(built: &mut Built, memories: &mut Memories, launch: &'a Launch, device: &Device) -> Result<Self, Stop> {
         let (function, entry) = built.function(&launch.entry)?;
         let local = launch.local.as_deref().unwrap_or_default();
         let (grid, block) =
@@ -141,14 +139,14 @@ impl<'a> Prepared<'a> {
                     "a cooperative launch of `{}` can have at most {most} blocks here, not {asked}",
                     launch.entry
                 );
-                return Err(Failure::new(Reason::Launch, message));
+                return Err(Failure::new(Reason::Launch, message).into());
             }
         }
         let arguments = launch.args.iter().map(|arg| bytes_of(arg, memories)).collect::<Result<_, _>>()?;
         Ok(Self { launch, function, grid, block, arguments })
     }
 
-    pub fn enqueue(&self, stream: &Stream) -> Result<(), Failure> {
+    pub fn enqueue(&self, stream: &Stream) -> Result<(), Stop> {
         let Self { launch, function, grid, block, .. } = *self;
         let mut pointers: Vec<_> = self.arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
         let cluster =

@@ -5,7 +5,7 @@ use crate::backend::pool::Pool;
 use crate::backend::{Allocation, Fill, Visit};
 use crate::data::{Scalar, Type};
 use crate::manifest::case::{Address, Sampling};
-use crate::outcome::{Failure, Reason};
+use crate::outcome::{Failure, Reason, Stop};
 use cust::event::{Event, EventFlags};
 use cust::memory::{DeviceBuffer, LockedBuffer};
 use cust::stream::Stream;
@@ -77,7 +77,7 @@ impl Memories {
         Self { stream, all, pool: Pool::new(), stages: [None, None], turn: 0, textures, surfaces }
     }
 
-    pub fn allocate(&mut self, allocation: Allocation) -> Result<(), Failure> {
+    pub fn allocate(&mut self, allocation: Allocation) -> Result<(), Stop> {
         let Allocation { front, data, back, buffer: described } = allocation;
         let (element, shape) = described.map_or((None, Vec::new()), |buffer| (buffer.element, buffer.shape.clone()));
         let storage = if let (Some(image), Some(element)) = (described.and_then(|buffer| buffer.image), element) {
@@ -138,7 +138,7 @@ impl Memories {
     }
 
     /// The next staging buffer, once it is free.
-    fn stage(&mut self, len: usize) -> Result<usize, Failure> {
+    fn stage(&mut self, len: usize) -> Result<usize, Stop> {
         self.turn ^= 1;
         let slot = &mut self.stages[self.turn];
         slot.as_ref().map_or(Ok(()), |stage| stage.done.synchronize()).or_fail("wait for a copy")?;
@@ -156,7 +156,7 @@ impl Memories {
     }
 
     /// Starts a copy between a staging buffer and a window of a memory.
-    fn transfer(&mut self, memory: usize, window: &Range<usize>, stage: usize, upward: bool) -> Result<(), Failure> {
+    fn transfer(&mut self, memory: usize, window: &Range<usize>, stage: usize, upward: bool) -> Result<(), Stop> {
         let (host, stream) = (self.staged(stage).bytes.as_mut_ptr().cast(), self.stream.clone());
         let device = || self.base(memory) + window.start as u64;
         // SAFETY: the staging buffer holds the window, and is not touched again until its event has passed.
@@ -173,13 +173,13 @@ impl Memories {
         self.staged(stage).done.record(&stream).or_fail("copy a buffer")
     }
 
-    pub fn write(&mut self, memory: usize, window: &Range<usize>, fill: Fill) -> Result<(), Failure> {
+    pub fn write(&mut self, memory: usize, window: &Range<usize>, fill: Fill) -> Result<(), Stop> {
         let stage = self.stage(window.len())?;
         fill(window.clone(), &mut self.staged(stage).bytes[..window.len()]);
         self.transfer(memory, window, stage, true)
     }
 
-    pub fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Failure> {
+    pub fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Stop> {
         let mut under_way: Option<(usize, &Range<usize>)> = None;
         for next in windows.iter().map(Some).chain([None]) {
             let mut started = None;
@@ -197,7 +197,7 @@ impl Memories {
         Ok(())
     }
 
-    pub fn copy(&self, from: CUdeviceptr, to: CUdeviceptr, len: usize) -> Result<(), Failure> {
+    pub fn copy(&self, from: CUdeviceptr, to: CUdeviceptr, len: usize) -> Result<(), Stop> {
         // SAFETY: both ranges are device memory, and the driver checks them.
         unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, len, self.stream.as_inner()) }.or_fail("copy on the device")
     }
@@ -220,7 +220,7 @@ impl Memories {
         resource
     }
 
-    pub fn texture(&mut self, memory: usize, sampling: &Sampling) -> Result<u64, Failure> {
+    pub fn texture(&mut self, memory: usize, sampling: &Sampling) -> Result<u64, Stop> {
         if self.all[memory].data == 0 {
             return Ok(0);
         }
@@ -247,7 +247,7 @@ impl Memories {
         Ok(texture)
     }
 
-    pub fn surface(&mut self, memory: usize) -> Result<u64, Failure> {
+    pub fn surface(&mut self, memory: usize) -> Result<u64, Stop> {
         let mut surface = 0;
         // SAFETY: it reads the description and stores a handle.
         unsafe { sys::cuSurfObjectCreate(&mut surface, &self.resource(memory)) }.or_fail("make a surface")?;
@@ -256,11 +256,11 @@ impl Memories {
     }
 
     /// The 128 bytes of a `CUtensorMap`. `tile` has the slowest axis first, and the driver wants it last.
-    pub fn tensor_map(&self, memory: usize, tile: &[usize], swizzle: usize) -> Result<Vec<u8>, Failure> {
+    pub fn tensor_map(&self, memory: usize, tile: &[usize], swizzle: usize) -> Result<Vec<u8>, Stop> {
         #[repr(align(128))]
         struct TensorMap([u8; 128]);
         let Memory { element: Some(Type { scalar, .. }), shape, .. } = &self.all[memory] else {
-            return Err(Failure::new(Reason::Launch, "a tensor map is of a buffer of scalars"));
+            return Err(Failure::new(Reason::Launch, "a tensor map is of a buffer of scalars").into());
         };
         // `CUtensorMapDataType`
         let data_type = match scalar {

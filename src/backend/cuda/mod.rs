@@ -17,7 +17,7 @@ use super::programs::Recent;
 use super::{Allocation, Backend, Device, Entry, Fill, Visit};
 use crate::manifest::Case;
 use crate::manifest::case::{Arg, Launch};
-use crate::outcome::{Failure, Stop};
+use crate::outcome::Stop;
 use cust::context::Context;
 use cust::event::{Event, EventFlags};
 use cust::stream::{Stream, StreamFlags};
@@ -38,7 +38,7 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    pub fn open(info: &Device) -> Result<Self, Failure> {
+    pub fn open(info: &Device) -> Result<Self, Stop> {
         let device = cust::device::Device::get_device(info.index as u32).or_fail("find the device")?;
         let context = Context::new(device).or_fail("make a context")?;
         let stream = Rc::new(Stream::new(StreamFlags::DEFAULT, None).or_fail("make a stream")?);
@@ -47,7 +47,7 @@ impl Cuda {
     }
 
     /// The device's nanoseconds for what `enqueue` puts on the stream.
-    fn time(&self, commands: usize, enqueue: impl FnOnce() -> Result<(), Failure>) -> Result<f64, Failure> {
+    fn time(&self, commands: usize, enqueue: impl FnOnce() -> Result<(), Stop>) -> Result<f64, Stop> {
         let event = || Event::new(EventFlags::DEFAULT).or_fail("make an event");
         let (start, end) = (event()?, event()?);
         // Holding the stream while the work is queued keeps the host's launch cost out of the figure.
@@ -66,11 +66,11 @@ impl Backend for Cuda {
         self.programs.select(recipe.key, || Built::new(recipe))
     }
 
-    fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Failure> {
+    fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Stop> {
         self.programs.current().function(name).map(|(_, entry)| entry)
     }
 
-    fn allocate(&mut self, allocation: Allocation) -> Result<(), Failure> {
+    fn allocate(&mut self, allocation: Allocation) -> Result<(), Stop> {
         self.memories.allocate(allocation)
     }
 
@@ -78,19 +78,19 @@ impl Backend for Cuda {
         memory::WINDOW
     }
 
-    fn write(&mut self, memory: usize, windows: &[Range<usize>], fill: Fill) -> Result<(), Failure> {
+    fn write(&mut self, memory: usize, windows: &[Range<usize>], fill: Fill) -> Result<(), Stop> {
         windows.iter().try_for_each(|window| self.memories.write(memory, window, fill))
     }
 
-    fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Failure> {
+    fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Stop> {
         self.memories.read(memory, windows, visit)
     }
 
-    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Failure> {
+    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Stop> {
         self.time(1, || self.memories.copy(self.memories.base(from), self.memories.base(to), len))
     }
 
-    fn run(&mut self, globals: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Failure> {
+    fn run(&mut self, globals: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Stop> {
         let built = self.programs.current();
         built.reset_variables()?;
         let copied = launch::set_variables(built, &mut self.memories, globals)?;

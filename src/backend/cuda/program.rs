@@ -5,7 +5,7 @@ use super::toolkit::{MISSING, TOOLKIT, Toolkit};
 use super::{nvrtc, signature};
 use crate::backend::signature::no_such_entry;
 use crate::backend::source::{Source, relabel};
-use crate::backend::{Entry, Parameter, programs};
+use crate::backend::{Entry, Parameter};
 use crate::cache;
 use crate::manifest::case::{Kernel, Language};
 use crate::manifest::{Case, Need};
@@ -49,22 +49,22 @@ impl<'a> Recipe<'a> {
 
     fn module(&self) -> Result<(Symbols, Vec<u8>), Stop> {
         let Some(toolkit) = self.toolkit else { return Ok((Symbols::new(), self.source.bytes.clone())) };
-        if let Some(cached) = programs::load(self.key) {
+        if let Some(cached) = cache::PROGRAMS.load(self.key) {
             return Ok(cached);
         }
         // Another process may be compiling it now. Keys share a few locks, so that lock files do not pile up.
         let _turn = cache::lock(&format!("compile-{:03x}", self.key & 0xfff));
-        if let Some(cached) = programs::load(self.key) {
+        if let Some(cached) = cache::PROGRAMS.load(self.key) {
             return Ok(cached);
         }
         let (symbols, module) = self.compile(toolkit).map_err(|error| match error {
             nvrtc::Error::Rejected(log) => {
                 Failure::new(Reason::Build, format!("the build failed:\n{}", relabel(&log, self.kernel))).into()
             }
-            nvrtc::Error::BadOptions(log) => Stop::BadOptions(Failure::new(Reason::Build, log)),
-            nvrtc::Error::Broken(message) => Failure::new(Reason::Launch, message).into(),
+            nvrtc::Error::BadOptions(log) => Stop::NotCompiled(Failure::new(Reason::Build, log)),
+            nvrtc::Error::Broken(message) => Stop::Error(message),
         })?;
-        programs::store(self.key, &symbols, &module);
+        cache::PROGRAMS.store(self.key, &symbols, &module);
         Ok((symbols, module))
     }
 
@@ -111,7 +111,7 @@ struct Module(CUmodule);
 
 impl Module {
     /// `image` ends in a NUL, as PTX must.
-    fn load(image: &[u8]) -> Result<Self, Failure> {
+    fn load(image: &[u8]) -> Result<Self, Stop> {
         let (mut module, mut log) = (ptr::null_mut(), [0u8; 4096]);
         let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), log.len() as *mut c_void];
@@ -119,9 +119,9 @@ impl Module {
         let loaded = unsafe {
             sys::cuModuleLoadDataEx(&mut module, image.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
         };
-        loaded.or_fail("load the module").map(|()| Self(module)).map_err(|failure| {
+        loaded.or_fail("load the module").map(|()| Self(module)).map_err(|stop| {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            Failure::new(failure.reason.min(Reason::Build), format!("{}\n{log}", failure.message).trim_end())
+            Failure::new(Reason::Build, format!("{stop}\n{log}").trim_end()).into()
         })
     }
 
@@ -182,7 +182,7 @@ impl Built {
     }
 
     /// A module's variables would carry one run's results into the next.
-    pub fn reset_variables(&mut self) -> Result<(), Failure> {
+    pub fn reset_variables(&mut self) -> Result<(), Stop> {
         if std::mem::replace(&mut self.has_run, true) && self.has_state {
             self.functions.clear();
             self.module = Module::load(&self.image)?;
@@ -191,7 +191,7 @@ impl Built {
     }
 
     /// The address and size of a module variable.
-    pub fn variable(&self, name: &str) -> Result<(CUdeviceptr, usize), Failure> {
+    pub fn variable(&self, name: &str) -> Result<(CUdeviceptr, usize), Stop> {
         // One in a namespace has a mangled name.
         let mangled =
             format!("_ZN{}E", name.split("::").map(|part| format!("{}{part}", part.len())).collect::<String>());
@@ -199,12 +199,12 @@ impl Built {
         let (mut address, mut size) = (0, 0);
         // SAFETY: the module is loaded, and the name is a C string.
         let found = unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut size, self.module.0, symbol.as_ptr()) };
-        let missing = || Failure::new(Reason::Signature, format!("the module has no variable `{name}`"));
+        let missing = || Failure::new(Reason::Signature, format!("the module has no variable `{name}`")).into();
         found.value().map(|()| (address, size)).ok_or_else(missing)
     }
 
     /// The function that a symbol or a C++ name means, and its symbol.
-    fn find(&self, name: &str) -> Result<(CUfunction, String), Failure> {
+    fn find(&self, name: &str) -> Result<(CUfunction, String), Stop> {
         let symbol = self.symbols.get(name).map_or(name, |(symbol, _)| symbol);
         if let Some(function) = self.module.function(symbol) {
             return Ok((function, symbol.to_owned()));
@@ -220,12 +220,12 @@ impl Built {
             }
             [] => Err(no_such_entry(name, names.iter().map(String::as_str))),
             ref several => {
-                Err(Failure::new(Reason::Signature, format!("`{name}` is overloaded; name one of {several:?}")))
+                Err(Failure::new(Reason::Signature, format!("`{name}` is overloaded; name one of {several:?}")).into())
             }
         }
     }
 
-    pub fn function(&mut self, name: &str) -> Result<(CUfunction, Rc<Entry>), Failure> {
+    pub fn function(&mut self, name: &str) -> Result<(CUfunction, Rc<Entry>), Stop> {
         if let Some(known) = self.functions.get(name) {
             return Ok(known.clone());
         }

@@ -4,7 +4,7 @@ use super::memory::Memories;
 use super::{Link, cannot};
 use crate::backend::{Entry, Space};
 use crate::manifest::case::{Address, Arg, Launch, Sampling};
-use crate::outcome::{Failure, Reason};
+use crate::outcome::{Failure, Reason, Stop};
 use opencl3::error_codes::ClError;
 use opencl3::event::Event;
 use opencl3::kernel::{Kernel, set_kernel_arg};
@@ -19,7 +19,7 @@ pub fn enqueue(
     memories: &mut Memories,
     launch: &Launch,
     mut events: Option<&mut Vec<Event>>,
-) -> Result<(), Failure> {
+) -> Result<(), Stop> {
     for (index, arg) in launch.args.iter().enumerate() {
         let space = entry.parameters.as_ref().map_or(Space::Unknown, |parameters| parameters[index].space);
         let handle: cl_mem;
@@ -70,7 +70,7 @@ pub fn enqueue(
     Ok(())
 }
 
-fn sampler(link: &Link, sampling: &Sampling) -> Result<Sampler, Failure> {
+fn sampler(link: &Link, sampling: &Sampling) -> Result<Sampler, Stop> {
     let address = match sampling.address {
         Address::None => cl::CL_ADDRESS_NONE,
         Address::ClampToEdge => cl::CL_ADDRESS_CLAMP_TO_EDGE,

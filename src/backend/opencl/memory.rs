@@ -9,7 +9,7 @@ use crate::backend::{Allocation, Fill, Visit};
 use crate::data::Scalar;
 use crate::manifest::case;
 use crate::os;
-use crate::outcome::{Failure, Reason};
+use crate::outcome::{Failure, Reason, Stop};
 use memmap2::MmapMut;
 use opencl3::device::{CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_DEFAULT};
 use opencl3::event::Event;
@@ -34,9 +34,9 @@ struct Block {
 }
 
 impl Block {
-    fn new(link: &Rc<Link>, capacity: usize, flags: u64) -> Result<Self, Failure> {
+    fn new(link: &Rc<Link>, capacity: usize, flags: u64) -> Result<Self, Stop> {
         let pages = (flags == cl::CL_MEM_USE_HOST_PTR).then(|| os::pages(capacity)).transpose();
-        let mut pages = pages.map_err(|error| Failure::new(Reason::Launch, error.to_string()))?;
+        let mut pages = pages?;
         let host = pages.as_mut().map_or(ptr::null_mut(), |pages| pages.as_mut_ptr().cast());
         // SAFETY: `host` is null, or `capacity` bytes that live as long as the buffer.
         let buffer = unsafe { Buffer::create(&link.context, CL_MEM_READ_WRITE | flags, capacity, host) };
@@ -65,7 +65,7 @@ impl Block {
         Ok(())
     }
 
-    fn bytes(&mut self) -> Result<&mut [u8], Failure> {
+    fn bytes(&mut self) -> Result<&mut [u8], Stop> {
         if self.link.needs_no_mapping && self.pages.is_some() {
             return Ok(self.pages.as_deref_mut().unwrap_or_default());
         }
@@ -106,7 +106,7 @@ impl Memories {
         if self.shares_host_memory { usize::MAX / 2 } else { STAGING }
     }
 
-    pub fn allocate(&mut self, allocation: Allocation) -> Result<(), Failure> {
+    pub fn allocate(&mut self, allocation: Allocation) -> Result<(), Stop> {
         let Allocation { front, data, back, buffer } = allocation;
         if let Some(buffer) = buffer.filter(|buffer| buffer.image.is_some()) {
             return make_image(&self.link, buffer).map(|image| self.all.push(image));
@@ -143,22 +143,22 @@ impl Memories {
         })
     }
 
-    pub fn hand_to_device(&mut self) -> Result<(), Failure> {
+    pub fn hand_to_device(&mut self) -> Result<(), Stop> {
         self.shared_blocks().try_for_each(Block::unmap).map_err(cannot("unmap a buffer"))
     }
 
     /// The queue must be finished before the next `read` or `write`.
-    pub fn hand_to_host(&mut self) -> Result<(), Failure> {
+    pub fn hand_to_host(&mut self) -> Result<(), Stop> {
         self.shared_blocks().try_for_each(|block| block.map(CL_NON_BLOCKING)).map_err(faulted)
     }
 
-    fn staging<'a>(staging: &'a mut Option<Block>, link: &Rc<Link>, len: usize) -> Result<&'a mut [u8], Failure> {
+    fn staging<'a>(staging: &'a mut Option<Block>, link: &Rc<Link>, len: usize) -> Result<&'a mut [u8], Stop> {
         let kept = staging.take().filter(|block| block.capacity >= len);
         let block = kept.map_or_else(|| Block::new(link, len.next_power_of_two(), cl::CL_MEM_ALLOC_HOST_PTR), Ok)?;
         Ok(&mut staging.insert(block).bytes()?[..len])
     }
 
-    pub fn write(&mut self, memory: usize, window: &Range<usize>, fill: Fill) -> Result<(), Failure> {
+    pub fn write(&mut self, memory: usize, window: &Range<usize>, fill: Fill) -> Result<(), Stop> {
         if let Memory::Linear { block: block @ Block { pages: Some(_), .. }, .. } = &mut self.all[memory] {
             return block.bytes().map(|bytes| fill(window.clone(), &mut bytes[window.clone()]));
         }
@@ -185,7 +185,7 @@ impl Memories {
         written.map(drop).map_err(cannot("copy a buffer to the device"))
     }
 
-    pub fn read(&mut self, memory: usize, window: &Range<usize>, visit: Visit) -> Result<(), Failure> {
+    pub fn read(&mut self, memory: usize, window: &Range<usize>, visit: Visit) -> Result<(), Stop> {
         if let Memory::Linear { block: block @ Block { pages: Some(_), .. }, .. } = &mut self.all[memory] {
             return block.bytes().map(|bytes| visit(window.clone(), &bytes[window.clone()]));
         }
@@ -211,7 +211,7 @@ impl Memories {
         read.map(|_| visit(window.clone(), bytes)).map_err(faulted)
     }
 
-    pub fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<Event, Failure> {
+    pub fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<Event, Stop> {
         self.hand_to_device()?;
         let Ok([Memory::Linear { block: from, .. }, Memory::Linear { block: to, .. }]) =
             self.all.get_disjoint_mut([from, to])
@@ -225,7 +225,7 @@ impl Memories {
 
     /// The handle of an image, or of a buffer from `offset` bytes into its data.
     /// The view takes in the guard zone, lest the driver clamp a stray write, unless it is for `constant` memory.
-    pub fn handle(&mut self, memory: usize, offset: isize, constant: bool) -> Result<cl_mem, Failure> {
+    pub fn handle(&mut self, memory: usize, offset: isize, constant: bool) -> Result<cl_mem, Stop> {
         let (block, front, end) = match &mut self.all[memory] {
             Memory::Image { image, .. } => return Ok(image.get()),
             Memory::Linear { block, front: 0, .. } if offset == 0 => return Ok(block.buffer.get()),
@@ -235,7 +235,7 @@ impl Memories {
             Memory::Linear { block, front, data, back } => (block, *front, *front + *data + *back),
         };
         let refuse = |why: String| {
-            Failure::new(Reason::Launch, format!("OpenCL cannot move a pointer by {offset} bytes: {why}"))
+            Stop::from(Failure::new(Reason::Launch, format!("OpenCL cannot move a pointer by {offset} bytes: {why}")))
         };
         let origin = front.checked_add_signed(offset).filter(|&origin| origin < end);
         let origin = origin.ok_or_else(|| refuse("a sub-buffer must start within its allocation".into()))?;
@@ -255,7 +255,7 @@ impl Memories {
     }
 }
 
-fn make_image(link: &Link, buffer: &case::Buffer) -> Result<Memory, Failure> {
+fn make_image(link: &Link, buffer: &case::Buffer) -> Result<Memory, Stop> {
     let (settings, element) = buffer.image.zip(buffer.element).expect("an image has a format");
     let image_channel_data_type = match (element.scalar, settings.normalized) {
         (Scalar::I8, true) => cl::CL_SNORM_INT8,

@@ -42,22 +42,22 @@ pub struct OpenCl {
     unsaved: Vec<program::Unsaved>,
 }
 
-fn cannot(what: &str) -> impl Fn(ClError) -> Failure {
-    move |error| Failure::new(Reason::Launch, format!("cannot {what}: {error}"))
+fn cannot(what: &str) -> impl Fn(ClError) -> Stop {
+    move |error| Failure::new(Reason::Launch, format!("cannot {what}: {error}")).into()
 }
 
 /// An error that shows only once the launches were accepted is the kernel's doing.
-fn faulted(error: ClError) -> Failure {
-    Failure::new(Reason::Crash, format!("the kernel faulted: {error} ({})", error.0))
+fn faulted(error: ClError) -> Stop {
+    Failure::new(Reason::Crash, format!("the kernel faulted: {error} ({})", error.0)).into()
 }
 
-fn nanoseconds(event: &Event) -> Result<f64, Failure> {
+fn nanoseconds(event: &Event) -> Result<f64, Stop> {
     let times = event.profiling_command_end().and_then(|end| Ok(end.saturating_sub(event.profiling_command_start()?)));
     times.map(|time| time as f64).map_err(cannot("read the device's timer"))
 }
 
 impl OpenCl {
-    pub fn open(info: &Device) -> Result<Self, Failure> {
+    pub fn open(info: &Device) -> Result<Self, Stop> {
         let found = device::all().ok().and_then(|all| all.into_iter().nth(info.index));
         let (_, device) = found.ok_or_else(|| Failure::new(Reason::Launch, "the device has gone"))?;
         let context = Context::from_device(&device).map_err(cannot("make a context"))?;
@@ -80,11 +80,11 @@ impl Backend for OpenCl {
         self.programs.select(key, || Built::new(&self.link, &case.kernel, &source, key, run, &mut self.unsaved))
     }
 
-    fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Failure> {
+    fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Stop> {
         self.programs.current().kernel(&self.link, name).map(|(_, entry)| entry.clone())
     }
 
-    fn allocate(&mut self, allocation: Allocation) -> Result<(), Failure> {
+    fn allocate(&mut self, allocation: Allocation) -> Result<(), Stop> {
         self.memories.allocate(allocation)
     }
 
@@ -92,19 +92,19 @@ impl Backend for OpenCl {
         self.memories.window()
     }
 
-    fn write(&mut self, memory: usize, windows: &[Range<usize>], fill: Fill) -> Result<(), Failure> {
+    fn write(&mut self, memory: usize, windows: &[Range<usize>], fill: Fill) -> Result<(), Stop> {
         windows.iter().try_for_each(|window| self.memories.write(memory, window, fill))
     }
 
-    fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Failure> {
+    fn read(&mut self, memory: usize, windows: &[Range<usize>], visit: Visit) -> Result<(), Stop> {
         windows.iter().try_for_each(|window| self.memories.read(memory, window, visit))
     }
 
-    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Failure> {
+    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Stop> {
         nanoseconds(&self.memories.copy(from, to, len)?)
     }
 
-    fn run(&mut self, _: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Failure> {
+    fn run(&mut self, _: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Stop> {
         self.programs.current().reset_variables(&self.link)?;
         self.memories.hand_to_device()?;
         let mut events = Vec::new();

@@ -3,7 +3,8 @@
 use super::signature::{self, Signatures};
 use super::{Link, cannot};
 use crate::backend::source::{Source, relabel};
-use crate::backend::{Entry, programs, signature::no_such_entry};
+use crate::backend::{Entry, signature::no_such_entry};
+use crate::cache;
 use crate::manifest::case::{Kernel as KernelSpec, Language};
 use crate::outcome::{Failure, Reason, Stop};
 use opencl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY, CL_INVALID_BUILD_OPTIONS, ClError};
@@ -34,9 +35,9 @@ impl Unsaved {
     pub fn save(self) {
         let description = Description { signatures: self.signatures, first_run: None };
         // Should the driver crash or hang now, it is not asked again.
-        programs::store(self.key, &description, &[]);
+        cache::PROGRAMS.store(self.key, &description, &[]);
         if let Ok([binary]) = self.program.get_binaries().as_deref() {
-            programs::store(self.key, &description, binary);
+            cache::PROGRAMS.store(self.key, &description, binary);
         }
     }
 }
@@ -115,9 +116,9 @@ fn compile(link: &Link, spec: &KernelSpec, source: &Source, options: &Options) -
             // NVIDIA's driver has no code of its own for this.
             let is_options = error.0 == CL_INVALID_BUILD_OPTIONS || log.contains("Error in processing command line");
             // A version of the language that it lacks is a true refusal of the source.
-            Err(if is_options && !log.contains("-cl-std") { Stop::BadOptions(failure) } else { failure.into() })
+            Err(if is_options && !log.contains("-cl-std") { Stop::NotCompiled(failure) } else { failure.into() })
         }
-        Err(error) => Err(cannot("run the compiler")(error).into()),
+        Err(error) => Err(cannot("run the compiler")(error)),
     }
 }
 
@@ -130,7 +131,7 @@ impl Built {
         run: u64,
         unsaved: &mut Vec<Unsaved>,
     ) -> Result<Self, Stop> {
-        let (known, binary) = programs::load::<Description>(key).unzip();
+        let (known, binary) = cache::PROGRAMS.load::<Description>(key).unzip();
         let options = Options::new(spec, source, key);
         let cached = binary
             .filter(|binary| !binary.is_empty())
@@ -147,7 +148,7 @@ impl Built {
                 let text = (spec.language == Language::OpenClC).then(|| source.text());
                 let signatures = signature::read(link, &program, text.as_deref(), &options);
                 let description = Description { signatures, first_run: text.map(|_| run) };
-                programs::store(key, &description, &[]);
+                cache::PROGRAMS.store(key, &description, &[]);
                 description.signatures
             }
         };
@@ -156,7 +157,7 @@ impl Built {
     }
 
     /// Program-scope variables would carry one run's results into the next.
-    pub fn reset_variables(&mut self, link: &Link) -> Result<(), Failure> {
+    pub fn reset_variables(&mut self, link: &Link) -> Result<(), Stop> {
         if self.has_variables {
             let fresh =
                 self.program.get_binaries().and_then(|binaries| build_binary(link, &binaries.concat(), &self.options));
@@ -166,7 +167,7 @@ impl Built {
         Ok(())
     }
 
-    pub fn kernel(&mut self, link: &Link, name: &str) -> Result<&(Kernel, Rc<Entry>), Failure> {
+    pub fn kernel(&mut self, link: &Link, name: &str) -> Result<&(Kernel, Rc<Entry>), Stop> {
         if !self.kernels.contains_key(name) {
             let kernel = Kernel::create(&self.program, name)
                 .map_err(|_| no_such_entry(name, self.signatures.keys().map(String::as_str)))?;

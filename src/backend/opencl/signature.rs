@@ -69,7 +69,7 @@ fn parameter(kernel: &Kernel, index: u32) -> opencl3::Result<Parameter> {
     };
     let element = built_in(&bare_type(&type_name));
     let size = element.filter(|_| space == Space::Value).map(|element| element.layout(Api::OpenCl).size);
-    Ok(Parameter { name: kernel.get_arg_name(index)?, type_name, space, element, size, pointee_size: None })
+    Ok(Parameter { name: kernel.get_arg_name(index)?, type_name, space, element, size, ..Parameter::default() })
 }
 
 /// The size of each named type and the built-in type that it is, from a kernel added to the source.

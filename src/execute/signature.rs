@@ -1,32 +1,10 @@
-//! Checks each launch against the compiled kernel and the device before anything is launched.
+//! Checks a launch's arguments against the compiled kernel's parameters.
 
-use crate::backend::{Backend, Device, Entry, Parameter, Space};
-use crate::data::{Api, Scalar, Type, shape};
+use crate::backend::{Entry, Parameter, Space};
+use crate::data::{Api, Scalar, Type};
 use crate::manifest::Case;
 use crate::manifest::case::{Arg, Launch, Pointer, Value, ValueForm};
-use crate::outcome::{Failure, Reason};
 use crate::problem::counted;
-
-/// The launches that have work to do, each with a group size if the API needs one.
-pub fn launches(
-    case: &Case,
-    launches: &[Launch],
-    backend: &mut dyn Backend,
-    device: &Device,
-) -> Result<Vec<Launch>, Failure> {
-    for launch in launches {
-        signature(case, launch, &*backend.entry(&launch.entry)?)
-            .map_err(|message| Failure::new(Reason::Signature, message))?;
-    }
-    let mut fitted = Vec::new();
-    for launch in launches.iter().filter(|launch| !launch.global.contains(&0)) {
-        let local = sizes(case, launch, &*backend.entry(&launch.entry)?, device);
-        let local =
-            local.map_err(|why| Failure::new(Reason::Launch, format!("cannot launch `{}`: {why}", launch.entry)))?;
-        fitted.push(Launch { local, ..launch.clone() });
-    }
-    Ok(fitted)
-}
 
 fn declaration(parameter: &Parameter) -> String {
     let space = if parameter.space == Space::Local { "local" } else { "" };
@@ -37,7 +15,7 @@ fn declaration(parameter: &Parameter) -> String {
     }
 }
 
-fn signature(case: &Case, launch: &Launch, entry: &Entry) -> Result<(), String> {
+pub fn check(case: &Case, launch: &Launch, entry: &Entry) -> Result<(), String> {
     let Some(parameters) = &entry.parameters else { return Ok(()) };
     let name = &launch.entry;
     if parameters.len() != launch.args.len() {
@@ -129,80 +107,4 @@ fn argument(case: &Case, arg: &Arg, parameter: &Parameter) -> Result<(), String>
         Arg::TensorMap { .. } => (takes(&[Space::Value]) && has_size(128), "a tensor map"),
     };
     if fits { Ok(()) } else { Err(given.into()) }
-}
-
-/// The group size closest to `wish` on each axis that divides `global` and is within every limit.
-fn nearest_group(global: &[usize], wish: impl Fn(usize) -> usize, mut room: usize, device: &Device) -> Vec<usize> {
-    let along = |(axis, &size): (usize, &usize)| {
-        let fitting = (1..=room.min(device.max_local[axis])).filter(|group| size % group == 0);
-        let group = fitting.min_by_key(|group| group.abs_diff(wish(axis))).unwrap_or(1);
-        room /= group;
-        group
-    };
-    global.iter().enumerate().map(along).collect()
-}
-
-fn sizes(case: &Case, launch: &Launch, entry: &Entry, device: &Device) -> Result<Option<Vec<usize>>, String> {
-    let (global, most) = (&launch.global, entry.max_group.min(device.sizes.max_group));
-    let dynamic = launch.args.iter().map(|arg| if let Arg::Local(bytes) = arg { *bytes } else { 0 });
-    let local_bytes = dynamic.chain([launch.shared, entry.local_bytes]).fold(0, usize::saturating_add);
-    if local_bytes > device.sizes.local_bytes {
-        return Err(format!(
-            "it needs {local_bytes} bytes of local memory, and the device has {}",
-            device.sizes.local_bytes
-        ));
-    }
-    let required = entry.required_group.map(|sizes| sizes[..global.len()].to_vec());
-    let local = match (launch.local.clone().or(required.clone()), case.api()) {
-        (Some(local), _) => local,
-        (None, Api::Cuda) => nearest_group(global, |_| usize::MAX, most, device),
-        (None, Api::OpenCl) if shape::count(global) == usize::MAX => {
-            return Err(format!("{global:?} is too many work-items"));
-        }
-        (None, Api::OpenCl) => return Ok(None),
-    };
-    let nearest = || match entry.required_group {
-        Some(_) => "give the number of groups as `grid`".into(),
-        None => {
-            format!("the nearest `local` that works is {:?}", nearest_group(global, |axis| local[axis], most, device))
-        }
-    };
-    let asks_uneven =
-        || case.kernel.options.iter().any(|option| option.contains("-cl-std=CL2") || option.contains("-cl-std=CL3"));
-    if let Some(required) = required.filter(|required| *required != local) {
-        return Err(format!("the kernel requires groups of {required:?}, not {local:?}"));
-    } else if shape::count(&local) > most {
-        return Err(format!(
-            "a group of {local:?} is more than the {most} work-items that it can have here; {}",
-            nearest()
-        ));
-    }
-    for (axis, (&all, &group)) in global.iter().zip(&local).enumerate() {
-        let (name, most_local, most_groups) = (["x", "y", "z"][axis], device.max_local[axis], device.max_groups[axis]);
-        let cluster = launch.cluster.as_ref().and_then(|cluster| cluster.get(axis)).copied().unwrap_or(1);
-        if group > most_local {
-            return Err(format!(
-                "a group has at most {most_local} work-items along {name}, not {group}; {}",
-                nearest()
-            ));
-        } else if all.div_ceil(group) > most_groups {
-            let limit = most_groups.saturating_mul(group);
-            return Err(format!(
-                "there can be at most {most_groups} groups along {name}, so `global` is at most {limit}, not {all}"
-            ));
-        } else if all % group != 0 && !(device.uneven_groups && asks_uneven()) {
-            let up = all.next_multiple_of(group);
-            return Err(format!(
-                "the group size {group} does not divide {all} along {name}; round `global` up to {up}, or {}",
-                nearest()
-            ));
-        } else if all.div_ceil(group) % cluster != 0 {
-            let groups = all / group;
-            return Err(format!(
-                "clusters of {cluster} do not divide {groups} blocks along {name}; {} would do",
-                groups.next_multiple_of(cluster)
-            ));
-        }
-    }
-    Ok(Some(local))
 }

@@ -1,5 +1,6 @@
 //! Manifests with a known verdict. The first line of each is `# want: STATUS [REASON [BUFFER [INDEX]]]`,
-//! and each `# says: TEXT` must be in its message, warnings or output.
+//! and each `# says: TEXT` must be in its message, warnings or output. An invalid case must have one, or any
+//! error would pass for the one that it is about.
 
 use crate::common::{Project, checkout};
 
@@ -11,6 +12,7 @@ pub fn hold(project: &Project, options: &str) {
         let text = project.read(&format!("cases/{name}"));
         let want: Vec<&str> =
             text.lines().next().unwrap().split_once("# want:").unwrap().1.split_whitespace().collect();
+        assert!(want[0] != "invalid" || text.contains("\n# says: "), "{name} needs a `# says:` line");
         let own: Vec<_> = results.iter().filter(|result| result["file"] == format!("cases/{name}")).collect();
         assert!(!own.is_empty(), "{name} has no result");
         for result in own {

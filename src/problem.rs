@@ -13,11 +13,19 @@ pub struct Problem {
     pub span: Span,
     /// The flat index at which an expression failed.
     pub index: Option<usize>,
+    /// The buffer or array that could not be found, if that is the fault.
+    pub missing: Option<String>,
 }
 
 impl Problem {
     pub fn new(span: &Span, message: impl Into<String>) -> Self {
-        Self { message: message.into(), span: span.clone(), index: None }
+        Self { message: message.into(), span: span.clone(), index: None, missing: None }
+    }
+
+    /// Notes that the fault is the lack of `name`, which may also be a struct's field such as `points.x`.
+    pub fn for_lack_of(self, name: &str) -> Self {
+        let buffer = name.split_once('.').map_or(name, |(buffer, _)| buffer);
+        Self { missing: Some(buffer.to_owned()), ..self }
     }
 
     /// The message above the line of `text` that it is about.

@@ -1,12 +1,15 @@
 //! Checks the forms that an argument takes, and lays values out as the API does.
 
+use super::ManifestFile;
 use super::case::{Address, Arg, Buffer, Pointer, Sampling, Value, ValueForm};
-use super::names::Checked;
-use super::resolve::{Resolver, required};
+use super::names::Names;
+use super::problems::{Checked, required};
 use super::schema;
+use super::sources::SourceReader;
 use super::value::{At, Form, Plain, is_set};
 use crate::data::{Api, Layout, Type};
 use crate::problem::{Problem, Span, closest, counted, unknown};
+use std::collections::HashMap;
 
 pub const ADDRESS_MODES: [(&str, Address); 5] = [
     ("clamp_to_edge", Address::ClampToEdge),
@@ -30,42 +33,67 @@ const KINDS: [(&str, &[&str]); 9] = [
 ];
 
 /// The buffer that each name passes, which a loop's `swap` changes.
-#[derive(Clone)]
 pub struct Targets<'a> {
     buffers: &'a [Buffer],
-    passed: Vec<usize>,
+    places: HashMap<&'a str, usize>,
+    /// Only the places that pass another buffer than their own.
+    swapped: HashMap<usize, usize>,
 }
 
 impl<'a> Targets<'a> {
     pub fn new(buffers: &'a [Buffer]) -> Self {
-        Self { buffers, passed: (0..buffers.len()).collect() }
+        let places = buffers.iter().enumerate().map(|(place, buffer)| (buffer.name.as_str(), place)).collect();
+        Self { buffers, places, swapped: HashMap::new() }
+    }
+
+    /// Where the buffer of this name is declared, whatever has been swapped.
+    pub fn place(&self, name: &At<String>, names: &Names) -> Checked<usize> {
+        let text = names.text_at(name)?;
+        if let Some(&place) = self.places.get(&*text) {
+            return Ok(place);
+        } else if names.parameters.contains_key(&*text) {
+            let message = format!("`{text}` is a parameter; pass its value with a type, as in {{ u32 = \"{text}\" }}");
+            return Err(Problem::new(&name.span, message));
+        }
+        let known = self.buffers.iter().map(|buffer| buffer.name.as_str());
+        Err(Problem::new(&name.span, unknown("buffer", &text, known)).for_lack_of(&text))
+    }
+
+    fn passed(&self, place: usize) -> usize {
+        self.swapped.get(&place).copied().unwrap_or(place)
     }
 
     pub fn swap(&mut self, a: usize, b: usize) {
-        self.passed.swap(a, b);
+        self.swapped.extend([(a, self.passed(b)), (b, self.passed(a))]);
+    }
+
+    /// Runs `within`, and then takes back its swaps.
+    pub fn scoped<T>(&mut self, within: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.swapped.clone();
+        let result = within(self);
+        self.swapped = before;
+        result
     }
 }
 
-impl Resolver<'_> {
-    pub fn buffer_named(&self, name: &At<String>, targets: &Targets) -> Checked<usize> {
-        let text = self.names.text_at(name)?;
-        targets.buffers.iter().position(|buffer| buffer.name == text).ok_or_else(|| {
-            let mut message = unknown("buffer", &text, targets.buffers.iter().map(|buffer| buffer.name.as_str()));
-            if self.names.parameters.contains_key(&*text) {
-                message = format!("`{text}` is a parameter; pass its value with a type, as in {{ u32 = \"{text}\" }}");
-            }
-            Problem::new(&name.span, message)
-        })
-    }
+/// Reads the arguments of one launch.
+#[derive(Clone, Copy)]
+pub struct ArgReader<'a> {
+    pub file: &'a ManifestFile,
+    pub names: &'a Names,
+    pub api: Api,
+    pub targets: &'a Targets<'a>,
+}
 
-    fn target<'t>(&self, name: &At<String>, targets: &Targets<'t>) -> Checked<(usize, &'t Buffer)> {
-        let index = targets.passed[self.buffer_named(name, targets)?];
-        Ok((index, &targets.buffers[index]))
+impl<'a> ArgReader<'a> {
+    fn target(&self, name: &At<String>) -> Checked<(usize, &'a Buffer)> {
+        let index = self.targets.passed(self.targets.place(name, self.names)?);
+        Ok((index, &self.targets.buffers[index]))
     }
 
     /// What one entry of `args` passes: one argument, or on OpenCL two for a texture.
-    pub fn args(&self, form: &At<Form<schema::Arg>>, targets: &Targets) -> Checked<Vec<Arg>> {
-        Ok(match (self.arg(form, targets)?.0, self.api) {
+    pub fn args(&self, form: &At<Form<schema::Arg>>) -> Checked<Vec<Arg>> {
+        Ok(match (self.arg(form)?.0, self.api) {
             (Arg::Texture(image, sampling), Api::OpenCl) => vec![Arg::Image(image), Arg::Sampler(sampling)],
             (Arg::Surface(image), Api::OpenCl) => vec![Arg::Image(image)],
             (arg, _) => vec![arg],
@@ -73,12 +101,12 @@ impl Resolver<'_> {
     }
 
     /// An argument, with its alignment as a field of a struct.
-    fn arg(&self, form: &At<Form<schema::Arg>>, targets: &Targets) -> Checked<(Arg, usize)> {
+    fn arg(&self, form: &At<Form<schema::Arg>>) -> Checked<(Arg, usize)> {
         let span = &form.span;
         let table = match &form.value {
             Form::Table(table) => table,
             Form::Plain(Plain::Text(name)) => {
-                let (index, buffer) = self.target(&At { value: name.clone(), span: span.clone() }, targets)?;
+                let (index, buffer) = self.target(&At { value: name.clone(), span: span.clone() })?;
                 let arg = match (buffer.image, self.api) {
                     (None, _) => Arg::Pointer(Pointer { buffer: index, offset: 0, cast: false }),
                     (Some(_), Api::OpenCl) => Arg::Image(index),
@@ -101,10 +129,10 @@ impl Resolver<'_> {
         match (kind, stray, values.pop()) {
             (_, Some((key, stray)), _) => Err(Problem::new(span, format!("`{stray}` does not go with `{key}`"))),
             (None, _, Some(value)) if keys.is_empty() && values.is_empty() => Ok(value),
-            (Some(("struct", _)), _, None) => self.structure(required(&table.fields, "struct", "this", span)?, targets),
+            (Some(("struct", _)), _, None) => self.structure(required(&table.fields, "struct", "this", span)?),
             (Some((key, _)), _, None) => {
                 let align = if *key == "bytes" { 1 } else { 8 };
-                Ok((self.special(table, span, targets)?, align))
+                Ok((self.special(table, span)?, align))
             }
             _ => Err(Problem::new(
                 span,
@@ -114,13 +142,14 @@ impl Resolver<'_> {
     }
 
     fn value(&self, name: &At<String>, value: &At<Plain>) -> Checked<(Arg, usize)> {
-        let element =
-            self.element_type(name).map_err(|problem| match closest(name, schema::Arg::KEYS.iter().copied()) {
+        let element = self.names.element_type(name).map_err(|problem| {
+            match closest(name, schema::Arg::KEYS.iter().copied()) {
                 Some(key) => Problem::new(&name.span, unknown("key", name, [key])),
                 None => problem,
-            })?;
+            }
+        })?;
         let Type { scalar, lanes } = element;
-        let mut bytes = self.list(value, &value.span, scalar)?;
+        let mut bytes = SourceReader { file: self.file, names: self.names }.list(value, &value.span, scalar)?;
         if !matches!(value.value, Plain::List(_)) {
             bytes = bytes.repeat(lanes);
         } else if bytes.len() != lanes * scalar.size() {
@@ -131,11 +160,11 @@ impl Resolver<'_> {
         Ok((Arg::Value(Value { bytes, form: ValueForm::Typed(element), handles: Vec::new() }), layout.align))
     }
 
-    fn structure(&self, fields: &At<Vec<At<Form<schema::Arg>>>>, targets: &Targets) -> Checked<(Arg, usize)> {
+    fn structure(&self, fields: &At<Vec<At<Form<schema::Arg>>>>) -> Checked<(Arg, usize)> {
         let mut whole = Value { bytes: Vec::new(), form: ValueForm::Struct, handles: Vec::new() };
         let mut layout = Layout::EMPTY;
         for field in fields.iter() {
-            let (arg, align) = self.arg(field, targets)?;
+            let (arg, align) = self.arg(field)?;
             let (bytes, handles) = match arg {
                 Arg::Value(Value { bytes, handles, .. }) => (bytes, handles),
                 Arg::Null => (vec![0; 8], Vec::new()),
@@ -162,7 +191,7 @@ impl Resolver<'_> {
     }
 
     /// Every kind that is neither a typed value nor a struct.
-    fn special(&self, table: &schema::Arg, span: &Span, targets: &Targets) -> Checked<Arg> {
+    fn special(&self, table: &schema::Arg, span: &Span) -> Checked<Arg> {
         let problem = |message: &str| Err(Problem::new(span, message));
         let on_cuda = self.api == Api::Cuda;
         if let Some(bytes) = &table.bytes {
@@ -192,7 +221,7 @@ impl Resolver<'_> {
         else {
             return if is_set(&table.null) { Ok(Arg::Null) } else { problem("write { null = true }") };
         };
-        let (index, buffer) = self.target(name, targets)?;
+        let (index, buffer) = self.target(name)?;
         let texel = buffer.element.filter(|it| it.scalar.size() < 8 && matches!(it.lanes, 1 | 2 | 4));
         match (buffer.image, table.keys()[0]) {
             (None, "buffer") => {

@@ -1,259 +1,57 @@
-//! Checks `[host]`, `[buffers]` and `[images]`: first every type and shape, then the values, which may name any of them.
+//! Gives each declared array its initial values, and each output its check.
 
-use super::case::{Array, Buffer, Field, Image, Intent};
-use super::names::Checked;
-use super::resolve::{Resolver, refuse, required};
-use super::schema::{self, Values, entries};
-use super::sources::Destination;
-use super::value::{At, Form, Plain, is_set};
-use crate::data::{Api, Layout, Scalar, Type, shape};
-use crate::problem::{Problem, Span};
-use opencl3::memory as cl;
+use super::case::{Buffer, Field, Intent};
+use super::declare::{Declared, FieldKeys, field_keys};
+use super::names::Names;
+use super::problems::{Checked, Problems, required};
+use super::schema::{Manifest, Values, entries};
+use super::sources::{Destination, SourceReader};
+use super::value::{At, Form};
+use super::{ManifestFile, checks};
+use crate::problem::Problem;
 
-const MAX_BYTES: usize = 1 << 40;
-const MAX_AXES: usize = 16;
-
-pub const INTENTS: [(&str, Intent); 4] =
-    [("in", Intent::In), ("out", Intent::Out), ("inout", Intent::InOut), ("scratch", Intent::Scratch)];
-
-/// OpenCL's channel orders, each with its number of lanes. The first for a number is the default.
-pub const CHANNEL_ORDERS: [(&str, (u32, usize)); 11] = [
-    ("r", (cl::CL_R, 1)),
-    ("rg", (cl::CL_RG, 2)),
-    ("rgba", (cl::CL_RGBA, 4)),
-    ("a", (cl::CL_A, 1)),
-    ("intensity", (cl::CL_INTENSITY, 1)),
-    ("luminance", (cl::CL_LUMINANCE, 1)),
-    ("ra", (cl::CL_RA, 2)),
-    ("bgra", (cl::CL_BGRA, 4)),
-    ("argb", (cl::CL_ARGB, 4)),
-    ("abgr", (cl::CL_ABGR, 4)),
-    ("srgba", (cl::CL_sRGBA, 4)),
-];
-
-/// The table of a field, with that of its buffer, whose keys are its defaults. A plain buffer is both.
-#[derive(Clone, Copy)]
-pub struct FieldKeys<'a> {
-    pub name: Option<&'a str>,
-    pub own: &'a At<schema::Buffer>,
-    pub buffer: &'a At<schema::Buffer>,
+pub fn add_values(
+    declared: Vec<Declared>,
+    manifest: &Manifest,
+    file: &ManifestFile,
+    names: &mut Names,
+    problems: &mut Problems,
+) -> Vec<Buffer> {
+    for (name, table) in entries(&manifest.host) {
+        if let Some(array) = names.arrays.get_index_of(name.as_str()) {
+            let values = required(&table.init, "init", "a host array", &table.span);
+            problems.keep(values.and_then(|values| set_init(array, values, file, names)));
+        }
+    }
+    let mut buffers = Vec::new();
+    for (mut buffer, table) in declared {
+        for (field, keys) in buffer.fields.iter_mut().zip(field_keys(table)) {
+            if let Some(Some(values)) = problems.keep(init_of(field, keys)) {
+                problems.keep(set_init(field.array, values, file, names));
+            }
+            field.check = checks::read(field, keys, SourceReader { file, names }, problems);
+        }
+        problems.keep(checks::spread_unordered(&mut buffer, &table.span));
+        buffers.push(buffer);
+    }
+    buffers
 }
 
-impl<'a> FieldKeys<'a> {
-    /// The field's own value, or else its buffer's if that `applies`.
-    pub fn get<T>(self, key: fn(&schema::Buffer) -> &Option<At<T>>, applies: bool) -> &'a Option<At<T>> {
-        if key(self.own).is_none() && applies { key(self.buffer) } else { key(self.own) }
-    }
+fn set_init(array: usize, values: &At<Form<Values>>, file: &ManifestFile, names: &mut Names) -> Checked<()> {
+    let source = SourceReader { file, names }.source(values, Destination::of(&names.arrays[array]))?;
+    names.arrays[array].init = Some(source);
+    Ok(())
 }
 
-fn field_keys(buffer: &At<schema::Buffer>) -> Vec<FieldKeys<'_>> {
-    match &buffer.fields {
-        Some(fields) => fields.iter().map(|(name, own)| FieldKeys { name: Some(name), own, buffer }).collect(),
-        None => vec![FieldKeys { name: None, own: buffer, buffer }],
-    }
-}
-
-enum Declaration<'a> {
-    Host(&'a At<schema::Host>),
-    Buffer { table: &'a At<schema::Buffer>, is_image: bool },
-}
-
-impl<'a> Resolver<'a> {
-    pub fn buffers(&mut self) -> Vec<Buffer> {
-        let manifest = self.manifest;
-        let on_device = |is_image| move |(name, table)| (name, Declaration::Buffer { table, is_image });
-        let mut pending: Vec<(&At<String>, Declaration)> = (entries(&manifest.buffers).map(on_device(false)))
-            .chain(entries(&manifest.images).map(on_device(true)))
-            .chain(entries(&manifest.host).map(|(name, table)| (name, Declaration::Host(table))))
-            .collect();
-        let mut declared = Vec::new();
-        // A shape may use `len` of an array that comes later, so go round until nothing more can be declared.
-        loop {
-            let (before, mut problems) = (pending.len(), Vec::new());
-            pending.retain(|(name, declaration)| {
-                let done = match *declaration {
-                    Declaration::Host(table) => self.declare_host(name, table),
-                    Declaration::Buffer { table, is_image } => {
-                        self.declare(name, table, is_image).map(|buffer| declared.push((buffer, table)))
-                    }
-                };
-                done.map_err(|problem| problems.push(problem)).is_err()
-            });
-            if pending.is_empty() || pending.len() == before {
-                self.problems.extend(problems);
-                break;
-            }
+/// The field's `init`, which its intent demands, allows or forbids.
+fn init_of<'a>(field: &Field, keys: FieldKeys<'a>) -> Checked<Option<&'a At<Form<Values>>>> {
+    match (keys.get(|keys| &keys.init, field.intent != Intent::Out), field.intent) {
+        (Some(init), Intent::Out) => {
+            Err(Problem::new(&init.span, "an `out` buffer takes no `init`; make it `inout` if the kernel reads it"))
         }
-        self.broken = pending.iter().map(|(name, _)| name.as_str()).collect();
-
-        for (name, table) in entries(&manifest.host) {
-            if let Some(array) = self.names.arrays.get_index_of(name.as_str()) {
-                let done =
-                    required(&table.init, "init", "a host array", &table.span).and_then(|it| self.init(array, it));
-                self.keep(done);
-            }
+        (None, Intent::In | Intent::InOut) => {
+            Err(Problem::new(&keys.own.span, "an `in` or `inout` buffer needs `init`"))
         }
-        for (buffer, table) in &mut declared {
-            for (field, keys) in buffer.fields.iter_mut().zip(field_keys(table)) {
-                let done = self.field_init(field, keys);
-                self.keep(done);
-                field.check = self.check(field, keys);
-            }
-            let done = self.spread_unordered(buffer, &table.span);
-            self.keep(done);
-        }
-        declared.into_iter().map(|(buffer, _)| buffer).collect()
+        (init, _) => Ok(init.as_ref()),
     }
-
-    pub fn element_type(&self, name: &At<String>) -> Checked<Type> {
-        let text = self.names.text_at(name)?;
-        Type::parse(text.trim()).ok_or_else(|| Problem::new(&name.span, Type::unknown(&text)))
-    }
-
-    /// The shape in elements: as written, or else from the first of `values` that has one.
-    fn shape<'v>(
-        &self,
-        written: &Option<At<Plain>>,
-        values: impl IntoIterator<Item = (&'v Option<At<Form<Values>>>, &'v [usize])>,
-        span: &Span,
-    ) -> Checked<Vec<usize>> {
-        if let Some(written) = written {
-            return self.names.sizes(written, MAX_AXES);
-        }
-        for (values, inner) in values {
-            let Some(values) = values else { continue };
-            let Some(given) = self.shape_given_by(values)? else { continue };
-            let (count, lanes) = (shape::count(&given), shape::count(inner));
-            return match given.strip_suffix(inner) {
-                _ if given.len() > MAX_AXES => {
-                    Err(Problem::new(&values.span, "this has more than the limit of 16 axes"))
-                }
-                Some(outer) if !outer.is_empty() => Ok(outer.to_vec()),
-                _ if count.is_multiple_of(lanes) => Ok(vec![count / lanes]),
-                _ => Err(Problem::new(&values.span, format!("{count} values do not fill elements of {lanes} lanes"))),
-            };
-        }
-        Err(Problem::new(span, "this needs a `shape`, since no list or .npy file gives one"))
-    }
-
-    fn add_array(&mut self, name: String, span: &Span, scalar: Scalar, shape: Vec<usize>) -> Checked<usize> {
-        if self.names.arrays.contains_key(&name) || self.names.parameters.contains_key(&name) {
-            return Err(Problem::new(span, format!("`{name}` is already the name of a parameter or an array")));
-        }
-        Ok(self.names.arrays.insert_full(name.clone(), Array { name, scalar, shape, init: None }).0)
-    }
-
-    fn declare_host(&mut self, name: &At<String>, table: &At<schema::Host>) -> Checked<()> {
-        let element = table.r#type.as_ref().map(|name| self.element_type(name)).transpose()?;
-        let Type { scalar, lanes } = element.unwrap_or(Type { scalar: Scalar::F64, lanes: 1 });
-        let inner = Vec::from_iter(Some(lanes).filter(|&lanes| lanes > 1));
-        let shape = [self.shape(&table.shape, [(&table.init, &inner[..])], &table.span)?, inner].concat();
-        within_limit(&shape, scalar.size(), table.shape.as_ref().map_or(&table.span, |shape| &shape.span))?;
-        self.add_array(name.value.clone(), &name.span, scalar, shape).map(drop)
-    }
-
-    fn declare(&mut self, name: &At<String>, table: &'a At<schema::Buffer>, is_image: bool) -> Checked<Buffer> {
-        let all_keys = field_keys(table);
-        if let Some(fields) = &table.fields {
-            refuse(&table.r#type, "a struct has no `type`; each of its `fields` has one")?;
-            if is_image || fields.is_empty() {
-                return Err(Problem::new(&fields.span, "only a buffer has `fields`, and then at least one"));
-            }
-        }
-        refuse(&table.length, "only a field of a struct has a `length`; a buffer has a `shape`")?;
-        let mut layout = Layout::EMPTY;
-        let mut members = Vec::new();
-        for keys in &all_keys {
-            let what = if keys.name.is_some() { "a field" } else { "a buffer" };
-            if keys.name.is_some() {
-                refuse(&keys.own.shape, "a field takes its buffer's `shape`; for an array field write `length`")?;
-                refuse(&keys.own.fields, "write the fields of an inner struct one by one")?;
-            }
-            if !is_image {
-                refuse(&keys.own.normalized, "only an image can be `normalized`")?;
-                refuse(&keys.own.order, "only an image has an `order`")?;
-                refuse(&keys.own.layered, "only an image can be `layered`")?;
-            }
-            let element = self.element_type(required(&keys.own.r#type, "type", what, &keys.own.span)?)?;
-            let intent = required(keys.get(|keys| &keys.intent, true), "intent", what, &keys.own.span)?;
-            let length = self.names.optional_size(&keys.own.length)?;
-            if length.is_some_and(|length| !(1..=1 << 20).contains(&length) || element.lanes == 3) {
-                return Err(Problem::new(&keys.own.span, "a `length` is 1 to 1,048,576, and not of 3-vectors"));
-            }
-            let one = element.layout(self.api);
-            let offset = layout.append(Layout { size: one.size * length.unwrap_or(1), ..one });
-            let inner: Vec<usize> = length.into_iter().chain(Some(element.lanes).filter(|&lanes| lanes > 1)).collect();
-            members.push((element, self.names.keyword(intent, "intent", &INTENTS)?, offset, inner));
-        }
-        let values = all_keys.iter().zip(&members);
-        let values =
-            values.flat_map(|(keys, (.., inner))| [(&keys.own.init, &inner[..]), (&keys.own.expect, &inner[..])]);
-        let shape = self.shape(&table.shape, values, &table.span)?;
-        let stride = layout.padded().size;
-        within_limit(&shape, stride, table.shape.as_ref().map_or(&table.span, |shape| &shape.span))?;
-        let element = table.fields.is_none().then_some(members[0].0);
-        let image = element.filter(|_| is_image).map(|element| self.image(table, element, &shape)).transpose()?;
-
-        let mut fields = Vec::new();
-        for (keys, (element, intent, offset, inner)) in all_keys.iter().zip(members) {
-            let full_name = keys.name.map_or(name.value.clone(), |field| format!("{}.{field}", name.value));
-            let array = self.add_array(full_name, &name.span, element.scalar, [&shape[..], &inner].concat())?;
-            fields.push(Field { array, offset, lanes: shape::count(&inner), intent, check: None });
-        }
-        Ok(Buffer { name: name.value.clone(), element, shape, stride, fields, image })
-    }
-
-    fn image(&self, table: &At<schema::Buffer>, element: Type, shape: &[usize]) -> Checked<Image> {
-        let (normalized, layered) = (is_set(&table.normalized), is_set(&table.layered));
-        let Type { scalar, lanes } = element;
-        let order = match &table.order {
-            Some(order) => Some(self.names.keyword(order, "channel order", &CHANNEL_ORDERS)?),
-            None => CHANNEL_ORDERS.iter().map(|(_, order)| *order).find(|order| order.1 == lanes),
-        };
-        let fault = match order {
-            _ if scalar.size() == 8 || (scalar.is_float() && !matches!(scalar, Scalar::F16 | Scalar::F32)) => {
-                "an image holds f16, f32, or integers of up to 32 bits"
-            }
-            _ if normalized && (scalar.is_float() || scalar.size() > 2) => {
-                "only 8- and 16-bit integers can be normalized"
-            }
-            _ if shape.len() > 3 || shape.len() <= usize::from(layered) || shape.contains(&0) => {
-                "an image has 1 to 3 axes, its layers included, and none is empty"
-            }
-            Some(_) if table.order.is_some() && self.api == Api::Cuda => "CUDA has no channel `order`",
-            Some((order, channels)) if channels == lanes => return Ok(Image { normalized, layered, order }),
-            _ => "an image has 1, 2 or 4 lanes, as many as its channel order has",
-        };
-        Err(Problem::new(&table.span, fault))
-    }
-
-    pub fn destination(&self, array: usize) -> Destination<'_> {
-        let Array { name, scalar, shape, .. } = &self.names.arrays[array];
-        Destination { name, scalar: *scalar, shape }
-    }
-
-    fn init(&mut self, array: usize, values: &At<Form<Values>>) -> Checked<()> {
-        self.names.arrays[array].init = Some(self.source(values, self.destination(array))?);
-        Ok(())
-    }
-
-    fn field_init(&mut self, field: &Field, keys: FieldKeys) -> Checked<()> {
-        match (keys.get(|keys| &keys.init, field.intent != Intent::Out), field.intent) {
-            (Some(init), Intent::Out) => {
-                Err(Problem::new(&init.span, "an `out` buffer takes no `init`; make it `inout` if the kernel reads it"))
-            }
-            (Some(init), _) => self.init(field.array, init),
-            (None, Intent::In | Intent::InOut) => {
-                Err(Problem::new(&keys.own.span, "an `in` or `inout` buffer needs `init`"))
-            }
-            (None, _) => Ok(()),
-        }
-    }
-}
-
-fn within_limit(shape: &[usize], stride: usize, span: &Span) -> Checked<()> {
-    if shape::count(shape).saturating_mul(stride) <= MAX_BYTES && shape.iter().all(|&axis| axis <= MAX_BYTES) {
-        return Ok(());
-    }
-    Err(Problem::new(span, format!("the shape {shape:?} is past the limit of 1 TiB in one buffer")))
 }

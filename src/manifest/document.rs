@@ -2,12 +2,13 @@
 
 use super::names::DeviceSizes;
 use super::parse::{self, Damage, LOOSE_KEYS};
+use super::problems::Checked;
 use super::project::{self, Project};
 use super::schema::{Manifest, entries};
 use super::value::{At, Form, Plain, items};
 use super::{Case, resolve};
 use crate::data::{Api, Number};
-use crate::problem::{Problem, Span};
+use crate::problem::{Problem, Span, closest};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
@@ -52,6 +53,27 @@ impl ManifestFile {
             .map_err(|error| format!("{error}; TOML must be saved as UTF-8"))?;
         text.drain(..text.len() - project::without_mark(&text).len());
         Ok(text)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.project.root)
+    }
+
+    /// Finds a file beside the manifest, or else in the project's `kernels`.
+    pub fn find(&self, name: &str, span: &Span) -> Checked<PathBuf> {
+        let candidates = [self.folder().join(name), self.project.root.join("kernels").join(name)];
+        if let Some(path) = candidates.iter().find(|path| path.is_file()) {
+            return Ok(path.clone());
+        }
+        let listings = candidates.iter().filter_map(|path| path.parent()?.read_dir().ok());
+        let siblings: Vec<String> =
+            listings.flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+        let hint = match closest(name.rsplit('/').next().unwrap_or(name), siblings.iter().map(String::as_str)) {
+            _ if name.contains('\\') => "; folders are separated by `/`".into(),
+            Some(likely) => format!("; did you mean `{likely}`?"),
+            None => String::new(),
+        };
+        Err(Problem::new(span, format!("there is no file `{name}` beside the manifest or in kernels/{hint}")))
     }
 
     pub fn render(&self, problems: &[Problem]) -> String {

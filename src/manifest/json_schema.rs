@@ -1,7 +1,7 @@
 //! The JSON Schema from which editors complete and check manifests.
 
 use super::args::ADDRESS_MODES;
-use super::buffers::{CHANNEL_ORDERS, INTENTS};
+use super::declare::{CHANNEL_ORDERS, INTENTS};
 use super::schema::Manifest;
 use crate::data::Scalar;
 use crate::outcome::Reason;

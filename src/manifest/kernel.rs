@@ -2,14 +2,15 @@
 
 use super::case::{Code, Kernel, Language};
 use super::document::spell;
-use super::names::Checked;
-use super::project;
-use super::resolve::{Resolver, required};
+use super::names::Names;
+use super::problems::{Checked, required};
 use super::schema::{self, entries};
 use super::value::{At, Plain, items};
+use super::{ManifestFile, project};
 use crate::data::Api;
 use crate::problem::{Problem, Span};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub const EXTENSIONS: [(&str, Language); 7] = [
     ("cl", Language::OpenClC),
@@ -35,81 +36,81 @@ fn inline(kernel: &schema::Kernel, api: Api) -> Option<(&At<String>, Language)> 
     }
 }
 
-impl Resolver<'_> {
-    fn source_file(&self, name: &str, span: &Span) -> Checked<(String, Language)> {
-        let name = self.names.text(name, span)?.into_owned();
-        let known = || EXTENSIONS.map(|(extension, _)| extension).join(", .");
-        let unknown = || Problem::new(span, format!("the name of a source ends in one of .{}", known()));
-        Language::of_file(name.as_ref()).ok_or_else(unknown).map(|language| (name, language))
-    }
+fn source_file(name: &str, span: &Span, names: &Names) -> Checked<(String, Language)> {
+    let name = names.text(name, span)?.into_owned();
+    let known = || EXTENSIONS.map(|(extension, _)| extension).join(", .");
+    let unknown = || Problem::new(span, format!("the name of a source ends in one of .{}", known()));
+    Language::of_file(name.as_ref()).ok_or_else(unknown).map(|language| (name, language))
+}
 
-    pub fn has_source_for(&self, api: Api) -> bool {
-        self.manifest.kernel.as_ref().is_some_and(|kernel| {
-            let mut files = items(&kernel.source).into_iter().filter_map(|(name, at)| self.source_file(name, at).ok());
-            inline(kernel, api).is_some() || files.any(|(_, language)| language.api() == api)
-        })
-    }
+pub fn has_source_for(table: &Option<At<schema::Kernel>>, names: &Names, api: Api) -> bool {
+    table.as_ref().is_some_and(|kernel| {
+        let mut files = items(&kernel.source).into_iter().filter_map(|(name, at)| source_file(name, at, names).ok());
+        inline(kernel, api).is_some() || files.any(|(_, language)| language.api() == api)
+    })
+}
 
-    pub fn kernel(&self, api: Api, entries_used: Vec<String>) -> Checked<Kernel> {
-        let kernel = required(&self.manifest.kernel, "[kernel]", "a case", self.span)?;
-        let mut found = inline(kernel, api).map(|(text, language)| {
-            (Code::Inline { text: text.value.clone(), file: self.file.clone(), span: text.span.clone() }, language)
-        });
-        for (name, span) in items(&kernel.source) {
-            let (name, language) = self.source_file(name, span)?;
-            if language.api() == api && found.replace((Code::File(self.find(&name, span)?), language)).is_some() {
-                let hint = "`#include` the other, or make the choice an axis of the matrix";
-                return Err(Problem::new(span, format!("this is a second source for {}; {hint}", api)));
-            }
+/// What to build for `api`. The caller adds what follows from the launches: `entries` and `needs_names`.
+pub fn read(
+    table: &Option<At<schema::Kernel>>,
+    case_span: &Span,
+    file: &Arc<ManifestFile>,
+    names: &Names,
+    api: Api,
+) -> Checked<Kernel> {
+    let kernel = required(table, "[kernel]", "a case", case_span)?;
+    let mut found = inline(kernel, api).map(|(text, language)| {
+        (Code::Inline { text: text.value.clone(), file: file.clone(), span: text.span.clone() }, language)
+    });
+    for (name, span) in items(&kernel.source) {
+        let (name, language) = source_file(name, span, names)?;
+        if language.api() == api && found.replace((Code::File(file.find(&name, span)?), language)).is_some() {
+            let hint = "`#include` the other, or make the choice an axis of the matrix";
+            return Err(Problem::new(span, format!("this is a second source for {}; {hint}", api)));
         }
-        let missing = || Problem::new(&kernel.span, "[kernel] needs `source`, or inline `opencl` or `cuda` text");
-        let (code, language) = found.ok_or_else(missing)?;
-
-        let defines = entries(&kernel.defines).map(|(name, value)| self.define(name, value));
-        let defines: Vec<_> = defines.collect::<Checked<_>>()?;
-        if let Some(table) = kernel.defines.as_ref().filter(|_| !language.is_source() && !defines.is_empty()) {
-            return Err(Problem::new(&table.span, "`defines` have no effect on a module that is compiled already"));
-        }
-        let project = &self.file.project;
-        let own_folder = if let Code::File(path) = &code { path.parent() } else { None };
-        let mut include = vec![own_folder.unwrap_or(self.folder()).to_owned()];
-        let mut options = Vec::new();
-        if language.is_source() {
-            project.options[api as usize]
-                .iter()
-                .for_each(|it| sort_option(it, &project.root, &mut options, &mut include));
-        }
-        for option in kernel.options.as_ref().map_or(Ok(Vec::new()), |form| project::options(form, api))? {
-            if matches!(language, Language::Ptx | Language::CudaBinary) {
-                return Err(Problem::new(
-                    &option.span,
-                    "`options` have no effect on a module that is compiled already",
-                ));
-            }
-            sort_option(&self.names.text_at(&option)?, self.folder(), &mut options, &mut include);
-        }
-        include.push(project.root.join("kernels"));
-        include.extend(project.include.iter().cloned());
-        include.dedup();
-        Ok(Kernel { code, language, defines, options, include, entries: entries_used, needs_names: false })
     }
+    let missing = || Problem::new(&kernel.span, "[kernel] needs `source`, or inline `opencl` or `cuda` text");
+    let (code, language) = found.ok_or_else(missing)?;
 
-    fn define(&self, name: &At<String>, value: &At<Plain>) -> Checked<(String, String)> {
-        let text = match &value.value {
-            Plain::Bool(value) => u8::from(*value).to_string(),
-            Plain::Text(text) => self.names.text(text, &value.span)?.into(),
-            Plain::List(_) => return Err(Problem::new(&value.span, "a define is a number or text")),
-            number => spell(number),
-        };
-        let macro_name = self.names.text_at(name)?;
-        let is_name = macro_name.split('(').next().is_some_and(|name| {
-            name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_alphanumeric() || c == '_')
-        });
-        if !is_name || macro_name.contains(['\n', '\r', '\0']) {
-            return Err(Problem::new(&name.span, "this is no name for a macro"));
-        }
-        Ok((macro_name.into(), text))
+    let defines = entries(&kernel.defines).map(|(name, value)| define(name, value, names));
+    let defines: Vec<_> = defines.collect::<Checked<_>>()?;
+    if let Some(table) = kernel.defines.as_ref().filter(|_| !language.is_source() && !defines.is_empty()) {
+        return Err(Problem::new(&table.span, "`defines` have no effect on a module that is compiled already"));
     }
+    let project = &file.project;
+    let own_folder = if let Code::File(path) = &code { path.parent() } else { None };
+    let mut include = vec![own_folder.unwrap_or(file.folder()).to_owned()];
+    let mut options = Vec::new();
+    if language.is_source() {
+        project.options[api as usize].iter().for_each(|it| sort_option(it, &project.root, &mut options, &mut include));
+    }
+    for option in kernel.options.as_ref().map_or(Ok(Vec::new()), |form| project::options(form, api))? {
+        if matches!(language, Language::Ptx | Language::CudaBinary) {
+            return Err(Problem::new(&option.span, "`options` have no effect on a module that is compiled already"));
+        }
+        sort_option(&names.text_at(&option)?, file.folder(), &mut options, &mut include);
+    }
+    include.push(project.root.join("kernels"));
+    include.extend(project.include.iter().cloned());
+    include.dedup();
+    Ok(Kernel { code, language, defines, options, include, entries: Vec::new(), needs_names: false })
+}
+
+fn define(name: &At<String>, value: &At<Plain>, names: &Names) -> Checked<(String, String)> {
+    let text = match &value.value {
+        Plain::Bool(value) => u8::from(*value).to_string(),
+        Plain::Text(text) => names.text(text, &value.span)?.into(),
+        Plain::List(_) => return Err(Problem::new(&value.span, "a define is a number or text")),
+        number => spell(number),
+    };
+    let macro_name = names.text_at(name)?;
+    let is_name = macro_name.split('(').next().is_some_and(|name| {
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+    });
+    if !is_name || macro_name.contains(['\n', '\r', '\0']) {
+        return Err(Problem::new(&name.span, "this is no name for a macro"));
+    }
+    Ok((macro_name.into(), text))
 }
 
 /// Takes `-I` out of the options: its folder is relative to `base`, and is searched for edits like the others.

@@ -1,133 +1,83 @@
 //! Checks `[launch]`, and unrolls its loops.
 
-use super::args::Targets;
-use super::case::{Arg, Buffer, Goal, Launch, Pointer};
-use super::names::{Checked, Parameter};
-use super::resolve::{Resolver, refuse, required};
-use super::schema::{self, entries};
-use super::value::{At, Plain, is_set, items};
+use super::ManifestFile;
+use super::args::{ArgReader, Targets};
+use super::case::{Arg, Buffer, Launch, Pointer};
+use super::names::{Names, Parameter};
+use super::problems::{Checked, Problems, refuse, required};
+use super::schema::{self, Table, entries};
+use super::value::{At, Form, Many, Plain, is_set, items};
 use crate::data::{Api, Kind};
 use crate::problem::{Problem, Span};
 
 const MAX_LAUNCHES: usize = 100_000;
 
-impl Resolver<'_> {
-    pub fn launches(&mut self, buffers: &[Buffer], goal: Goal) -> Vec<Launch> {
-        let tables = items(&self.manifest.launch);
-        let fault = match (goal, tables.first()) {
-            (Goal::Builds | Goal::FailsToBuild, Some((_, span))) => {
-                Some((*span, "a case with `build` launches nothing"))
-            }
-            (Goal::Outputs | Goal::Launches, None) => {
-                Some((self.span, "a case needs a [launch], or `build = \"succeeds\"` under [kernel]"))
-            }
-            _ => None,
-        };
-        self.problems.extend(fault.map(|(span, message)| Problem::new(span, message)));
-        let mut launches = Vec::new();
-        for (table, span) in tables {
-            let done = self.step(table, span, &Targets::new(buffers), &mut launches);
-            self.keep(done);
+/// What `[launch]` and `[globals]` are read against.
+#[derive(Clone, Copy)]
+pub struct LaunchReader<'a> {
+    pub file: &'a ManifestFile,
+    pub api: Api,
+    /// The case has a CUDA source, whichever API it is read for now.
+    pub has_cuda: bool,
+    pub buffers: &'a [Buffer],
+}
+
+/// The launches so far. A loop's variable is in `names` while its steps are read.
+struct Unroller<'a> {
+    reader: LaunchReader<'a>,
+    names: &'a mut Names,
+    problems: &'a mut Problems,
+    launches: Vec<Launch>,
+}
+
+impl LaunchReader<'_> {
+    pub fn launches(
+        self,
+        tables: &Option<At<Many<schema::Launch>>>,
+        names: &mut Names,
+        problems: &mut Problems,
+    ) -> Vec<Launch> {
+        let mut targets = Targets::new(self.buffers);
+        let mut unroller = Unroller { reader: self, names, problems, launches: Vec::new() };
+        for (table, span) in items(tables) {
+            let done = unroller.step(table, span, &mut targets);
+            unroller.problems.keep(done);
         }
-        launches
+        unroller.launches
     }
 
-    pub fn globals(&mut self, buffers: &[Buffer]) -> Vec<(String, Arg)> {
-        let globals = &self.manifest.globals;
-        if self.api == Api::OpenCl {
-            self.keep(self.cuda_only(globals));
+    pub fn globals(
+        self,
+        table: &Option<At<Table<Form<schema::Arg>>>>,
+        names: &Names,
+        problems: &mut Problems,
+    ) -> Vec<(String, Arg)> {
+        if self.api == Api::OpenCl || table.is_none() {
+            problems.keep(self.cuda_only(table));
             return Vec::new();
         }
-        let targets = Targets::new(buffers);
-        self.each(entries(globals), |resolver, (name, value)| match &resolver.args(value, &targets)?[..] {
+        let args = ArgReader { file: self.file, names, api: self.api, targets: &Targets::new(self.buffers) };
+        problems.keep_all(entries(table).map(|(name, value)| match &args.args(value)?[..] {
             [Arg::Local(_)] | [Arg::Pointer(Pointer { offset: ..=-1 | 1.., .. })] => Err(Problem::new(
                 &value.span,
                 "a module variable takes a whole buffer, a value, a texture or a surface",
             )),
-            args => Ok((resolver.names.text_at(name)?.into(), args[0].clone())),
-        })
+            args => Ok((names.text_at(name)?.into(), args[0].clone())),
+        }))
     }
 
     /// A key that only CUDA heeds is an error where there is no CUDA source.
     fn cuda_only<T>(&self, value: &Option<At<T>>) -> Checked<()> {
-        match value {
-            Some(_) if !self.has_source_for(Api::Cuda) => {
-                refuse(value, "this is for CUDA, and the case has no CUDA source")
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn step(&mut self, table: &schema::Launch, span: &Span, targets: &Targets, out: &mut Vec<Launch>) -> Checked<()> {
-        if table.r#loop.is_some() || table.steps.is_some() || table.swap.is_some() {
-            return self.unroll(table, span, targets, out);
-        }
-        let mut args =
-            self.each(table.args.iter().flat_map(|args| args.iter()), |it, arg| it.args(arg, targets)).concat();
-        let mut launch = self.geometry(table, span)?;
-        if self.api == Api::Cuda {
-            for arg in args.extract_if(.., |arg| matches!(arg, Arg::Local(_))) {
-                launch.shared = launch.shared.saturating_add(if let Arg::Local(bytes) = arg { bytes } else { 0 });
-            }
-        }
-        out.push(Launch { args, ..launch });
-        Ok(())
-    }
-
-    fn unroll(&mut self, table: &schema::Launch, span: &Span, targets: &Targets, out: &mut Vec<Launch>) -> Checked<()> {
-        let counter = required(&table.r#loop, "loop", "a launch with `steps` or `swap`", span)?;
-        let steps = required(&table.steps, "steps", "a loop", span)?;
-        let (1, Some((name, turns)), false) = (counter.len(), counter.first(), steps.is_empty()) else {
-            return Err(Problem::new(
-                &counter.span,
-                "a loop has one variable, as in { t = 100 }, and at least one step",
-            ));
-        };
-        if (schema::Launch { r#loop: None, steps: None, swap: None, ..table.clone() }) != schema::Launch::default() {
-            return Err(Problem::new(
-                span,
-                "a loop has only `loop`, `steps` and `swap`; a launch's keys go in `steps`",
-            ));
-        }
-        let swaps = table.swap.iter().flat_map(|pairs| pairs.iter());
-        let swaps =
-            swaps.map(|pair| Ok((self.buffer_named(&pair[0], targets)?, self.buffer_named(&pair[1], targets)?)));
-        let swaps: Vec<(usize, usize)> = swaps.collect::<Checked<_>>()?;
-        let count = self.names.size(turns, &turns.span)?;
-        let too_many =
-            || Problem::new(&turns.span, "loops make more launches than the limit of 100,000; `repeat` has none");
-        if count == 0 {
-            return Err(Problem::new(&turns.span, "a loop of no turns would launch nothing"));
-        } else if count.saturating_mul(steps.len()) > MAX_LAUNCHES {
-            return Err(too_many());
-        }
-        let hidden = self.names.parameters.get(name.as_str()).cloned();
-        let (mut targets, known_problems) = (targets.clone(), self.problems.len());
-        for turn in 0..count {
-            let parameter = Parameter { number: Some((turn as u64, Kind::Int)), text: turn.to_string() };
-            self.names.parameters.insert(name.value.clone(), parameter);
-            steps.iter().try_for_each(|step| self.step(step, &step.span, &targets, out))?;
-            if out.len() > MAX_LAUNCHES {
-                return Err(too_many());
-            } else if self.problems.len() > known_problems {
-                break;
-            }
-            swaps.iter().for_each(|&(a, b)| targets.swap(a, b));
-        }
-        match hidden {
-            Some(parameter) => self.names.parameters.insert(name.value.clone(), parameter),
-            None => self.names.parameters.shift_remove(name.as_str()),
-        };
-        Ok(())
+        if self.has_cuda { Ok(()) } else { refuse(value, "this is for CUDA, and the case has no CUDA source") }
     }
 
     /// A launch that has all but its arguments.
-    fn geometry(&self, table: &schema::Launch, span: &Span) -> Checked<Launch> {
-        let entry = self.names.text_at(required(&table.entry, "entry", "a launch", span)?)?.trim().to_owned();
+    fn geometry(&self, table: &schema::Launch, span: &Span, names: &Names) -> Checked<Launch> {
+        let entry = names.text_at(required(&table.entry, "entry", "a launch", span)?)?.trim().to_owned();
         if entry.is_empty() || entry.contains(['\0', '\n']) {
             return Err(Problem::new(span, "the `entry` is no kernel's name"));
         }
-        let sizes = |value: &Option<At<Plain>>| value.as_ref().map(|value| self.names.sizes(value, 3)).transpose();
+        let sizes = |value: &Option<At<Plain>>| value.as_ref().map(|value| names.sizes(value, 3)).transpose();
         let positive = |value: &Option<At<Plain>>| match (sizes(value)?, value) {
             (Some(sizes), Some(value)) if sizes.contains(&0) => Err(Problem::new(&value.span, "this size cannot be 0")),
             (sizes, _) => Ok(sizes),
@@ -158,14 +108,80 @@ impl Resolver<'_> {
             global,
             local,
             offset,
-            shared: self.names.optional_size(&table.shared)?.filter(|_| on_cuda).unwrap_or(0),
+            shared: names.optional_size(&table.shared)?.filter(|_| on_cuda).unwrap_or(0),
             cluster: positive(&table.cluster)?.filter(|_| on_cuda),
             cooperative: on_cuda && is_set(&table.cooperative),
-            repeat: match self.names.optional_size(&table.repeat)? {
+            repeat: match names.optional_size(&table.repeat)? {
                 Some(0) => return Err(Problem::new(span, "`repeat = 0` would launch nothing")),
                 repeat => repeat.unwrap_or(1),
             },
             args: Vec::new(),
         })
+    }
+}
+
+impl Unroller<'_> {
+    fn step(&mut self, table: &schema::Launch, span: &Span, targets: &mut Targets) -> Checked<()> {
+        if table.r#loop.is_some() || table.steps.is_some() || table.swap.is_some() {
+            return targets.scoped(|targets| self.unroll(table, span, targets));
+        }
+        let LaunchReader { file, api, .. } = self.reader;
+        let reader = ArgReader { file, names: self.names, api, targets };
+        let forms = table.args.iter().flat_map(|args| args.iter());
+        let mut args = self.problems.keep_all(forms.map(|form| reader.args(form))).concat();
+        let mut launch = self.reader.geometry(table, span, self.names)?;
+        if api == Api::Cuda {
+            for arg in args.extract_if(.., |arg| matches!(arg, Arg::Local(_))) {
+                launch.shared = launch.shared.saturating_add(if let Arg::Local(bytes) = arg { bytes } else { 0 });
+            }
+        }
+        self.launches.push(Launch { args, ..launch });
+        Ok(())
+    }
+
+    fn unroll(&mut self, table: &schema::Launch, span: &Span, targets: &mut Targets) -> Checked<()> {
+        let counter = required(&table.r#loop, "loop", "a launch with `steps` or `swap`", span)?;
+        let steps = required(&table.steps, "steps", "a loop", span)?;
+        let (1, Some((name, turns)), false) = (counter.len(), counter.first(), steps.is_empty()) else {
+            return Err(Problem::new(
+                &counter.span,
+                "a loop has one variable, as in { t = 100 }, and at least one step",
+            ));
+        };
+        if (schema::Launch { r#loop: None, steps: None, swap: None, ..table.clone() }) != schema::Launch::default() {
+            return Err(Problem::new(
+                span,
+                "a loop has only `loop`, `steps` and `swap`; a launch's keys go in `steps`",
+            ));
+        }
+        let swaps = table.swap.iter().flat_map(|pairs| pairs.iter());
+        let swaps = swaps.map(|pair| Ok((targets.place(&pair[0], self.names)?, targets.place(&pair[1], self.names)?)));
+        let swaps: Vec<(usize, usize)> = swaps.collect::<Checked<_>>()?;
+        let count = self.names.size(turns, &turns.span)?;
+        let too_many =
+            || Problem::new(&turns.span, "loops make more launches than the limit of 100,000; `repeat` has none");
+        if count == 0 {
+            return Err(Problem::new(&turns.span, "a loop of no turns would launch nothing"));
+        } else if count.saturating_mul(steps.len()) > MAX_LAUNCHES {
+            return Err(too_many());
+        }
+        let hidden = self.names.parameters.get(name.as_str()).cloned();
+        let known_problems = self.problems.count();
+        for turn in 0..count {
+            let parameter = Parameter { number: Some((turn as u64, Kind::Int)), text: turn.to_string() };
+            self.names.parameters.insert(name.value.clone(), parameter);
+            steps.iter().try_for_each(|step| self.step(step, &step.span, targets))?;
+            if self.launches.len() > MAX_LAUNCHES {
+                return Err(too_many());
+            } else if self.problems.count() > known_problems {
+                break;
+            }
+            swaps.iter().for_each(|&(a, b)| targets.swap(a, b));
+        }
+        match hidden {
+            Some(parameter) => self.names.parameters.insert(name.value.clone(), parameter),
+            None => self.names.parameters.shift_remove(name.as_str()),
+        };
+        Ok(())
     }
 }

@@ -2,32 +2,37 @@
 //!
 //! [`schema`] mirrors the file. A [`Document`] is one parsed file with its named cases and matrix, and
 //! [`Document::resolve`] turns one of them into a [`Case`] for one API. Later stages accept only that.
+//! `resolve.rs` has the steps in order.
 
 mod args;
 mod buffers;
 pub mod case;
 mod checks;
+mod declare;
 mod document;
 mod json_schema;
 mod kernel;
 mod launches;
 mod names;
 mod parse;
+mod problems;
 pub mod project;
 mod requirement;
 mod resolve;
 pub mod schema;
+mod settings;
 mod sources;
 pub mod value;
+mod whole_case;
 
 pub use args::ADDRESS_MODES;
-pub use buffers::CHANNEL_ORDERS;
 pub use case::Case;
-pub use checks::init_order;
+pub use declare::CHANNEL_ORDERS;
 pub use document::{Document, ManifestFile, Override};
 pub use json_schema::json_schema;
 pub use names::DeviceSizes;
 pub use requirement::{Need, Requirement};
+pub use whole_case::init_order;
 
 /// The newest format that this release reads.
 pub const VERSION: i64 = 1;

@@ -2,15 +2,15 @@
 
 use super::case::Array;
 use super::document::spell;
+use super::problems::{Checked, Problems};
 use super::value::{At, Plain};
-use crate::data::{Kind, Number};
+use crate::data::{Kind, Number, Type};
 use crate::expr::{self, ConstantError, Name, Program, Scope, Target};
 use crate::problem::{Problem, Span, unknown};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
-
-pub type Checked<T> = Result<T, Problem>;
+use std::cell::RefCell;
 
 /// What `device_units`, `device_max_group` and `device_local_bytes` stand for.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub struct Parameter {
 pub struct Names {
     pub parameters: IndexMap<String, Parameter>,
     pub arrays: IndexMap<String, Array>,
+    /// Whether an error looks for the name that was meant. That is slow, so it is off while errors are only retried.
+    pub suggests: bool,
     device: DeviceSizes,
 }
 
@@ -55,14 +57,34 @@ impl Scope for Names {
     }
 }
 
+/// Reads one expression's names, and remembers the last that was not found: an error is then about that one.
+struct Lookups<'a> {
+    names: &'a Names,
+    last_miss: RefCell<String>,
+}
+
+impl Scope for Lookups<'_> {
+    fn lookup(&self, name: &str) -> Option<Name<'_>> {
+        let found = self.names.lookup(name);
+        if found.is_none() {
+            name.clone_into(&mut self.last_miss.borrow_mut());
+        }
+        found
+    }
+
+    fn names(&self) -> Vec<&str> {
+        if self.names.suggests { self.names.names() } else { Vec::new() }
+    }
+}
+
 impl Names {
     pub fn new<'a>(
         parameters: impl Iterator<Item = (&'a At<String>, &'a Plain, &'a Span)>,
         device: Option<DeviceSizes>,
-        problems: &mut Vec<Problem>,
+        problems: &mut Problems,
     ) -> Self {
         let device = device.unwrap_or(DeviceSizes { units: 16, max_group: 1024, local_bytes: 64 << 10 });
-        let mut names = Self { parameters: IndexMap::new(), arrays: IndexMap::new(), device };
+        let mut names = Self { parameters: IndexMap::new(), arrays: IndexMap::new(), suggests: true, device };
         let mut spans = IndexMap::new();
         for (name, value, span) in parameters {
             let number = match value {
@@ -97,7 +119,7 @@ impl Names {
             };
             let (waiting, ready): (Vec<usize>, Vec<usize>) = pending.iter().partition(|index| waits(index));
             let (now, later) = if ready.is_empty() { (waiting, ready) } else { (ready, waiting) };
-            now.into_iter().for_each(|index| problems.extend(names.evaluate(index, spans[index]).err()));
+            problems.keep_all(now.into_iter().map(|index| names.evaluate(index, spans[index])));
             pending = later;
         }
         names
@@ -160,6 +182,24 @@ impl Names {
         self.text(text, &text.span)
     }
 
+    pub fn optional_text(&self, text: &Option<At<String>>) -> Checked<Option<String>> {
+        text.as_ref().map(|text| self.text_at(text).map(Cow::into_owned)).transpose()
+    }
+
+    pub fn element_type(&self, name: &At<String>) -> Checked<Type> {
+        let text = self.text_at(name)?;
+        Type::parse(text.trim()).ok_or_else(|| Problem::new(&name.span, Type::unknown(&text)))
+    }
+
+    pub fn optional_keyword<T: Copy>(
+        &self,
+        word: &Option<At<String>>,
+        what: &str,
+        choices: &[(&str, T)],
+    ) -> Checked<Option<T>> {
+        word.as_ref().map(|word| self.keyword(word, what, choices)).transpose()
+    }
+
     /// The choice that `word` names, in any letter case.
     pub fn keyword<T: Copy>(&self, word: &At<String>, what: &str, choices: &[(&str, T)]) -> Checked<T> {
         let text = self.text_at(word)?;
@@ -168,14 +208,21 @@ impl Names {
         choice.map(|&(_, choice)| choice).ok_or_else(error)
     }
 
+    /// Runs `read` over these names. Its error tells which name it missed.
+    fn with_scope<T>(&self, read: impl FnOnce(&dyn Scope) -> Checked<T>) -> Checked<T> {
+        let scope = Lookups { names: self, last_miss: RefCell::default() };
+        read(&scope).map_err(|problem| problem.for_lack_of(&scope.last_miss.borrow()))
+    }
+
     fn constant(&self, value: &Plain, span: &Span, size: bool) -> Checked<Number> {
         match value {
             Plain::Int(value) => Ok(Number::Int(*value)),
             Plain::Float(value) => Ok(Number::Real(*value)),
             Plain::Bool(value) if !size => Ok(Number::Int((*value).into())),
-            Plain::Text(text) => expr::constant(&self.text(text, span)?, self, size)
-                .map(|(word, kind)| Number::from_word(word, kind))
-                .map_err(|error| Problem::new(span, error.message())),
+            Plain::Text(text) => self.with_scope(|scope| match expr::constant(&self.text(text, span)?, scope, size) {
+                Ok((word, kind)) => Ok(Number::from_word(word, kind)),
+                Err(error) => Err(Problem::new(span, error.message())),
+            }),
             _ => Err(Problem::new(span, "expected one number or expression")),
         }
     }
@@ -212,6 +259,6 @@ impl Names {
     }
 
     pub fn program(&self, text: &str, span: &Span, shape: &[usize], target: Target) -> Checked<Program> {
-        Program::compile(&self.text(text, span)?, span, self, shape, target)
+        self.with_scope(|scope| Program::compile(&self.text(text, span)?, span, scope, shape, target))
     }
 }

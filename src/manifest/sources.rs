@@ -1,8 +1,9 @@
 //! Checks the forms that `init` and `expect` take.
 
-use super::case::Source;
-use super::names::Checked;
-use super::resolve::Resolver;
+use super::ManifestFile;
+use super::case::{Array, Source};
+use super::names::Names;
+use super::problems::Checked;
 use super::schema::Values;
 use super::value::{At, Form, Plain};
 use crate::data::file::DataFile;
@@ -19,6 +20,19 @@ pub struct Destination<'a> {
     pub shape: &'a [usize],
 }
 
+impl<'a> Destination<'a> {
+    pub fn of(array: &'a Array) -> Self {
+        Self { name: &array.name, scalar: array.scalar, shape: &array.shape }
+    }
+}
+
+/// Reads values. It needs the file for the spelling of literals and to find data files.
+#[derive(Clone, Copy)]
+pub struct SourceReader<'a> {
+    pub file: &'a ManifestFile,
+    pub names: &'a Names,
+}
+
 /// The axes of a nested list, by its first items.
 fn list_shape(mut value: &Plain) -> Vec<usize> {
     let mut shape = Vec::new();
@@ -30,7 +44,7 @@ fn list_shape(mut value: &Plain) -> Vec<usize> {
     shape
 }
 
-impl Resolver<'_> {
+impl SourceReader<'_> {
     /// The shape, lanes included, that a list, a `.npy` file or another buffer gives.
     pub fn shape_given_by(&self, values: &At<Form<Values>>) -> Checked<Option<Vec<usize>>> {
         let of_list = |value: &Plain| Some(list_shape(value)).filter(|shape| !shape.is_empty());
@@ -161,7 +175,7 @@ impl Resolver<'_> {
     }
 
     fn data_file(&self, name: &At<String>) -> Checked<DataFile> {
-        let path = self.find(&self.names.text_at(name)?, &name.span)?;
+        let path = self.file.find(&self.names.text_at(name)?, &name.span)?;
         DataFile::open(&path).map_err(|why| Problem::new(&name.span, format!("cannot read {}: {why}", path.display())))
     }
 

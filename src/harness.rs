@@ -5,11 +5,10 @@ use crate::outcome::{Outcome, Status};
 use crate::runner::{Plan, Runner, Selection, Settings, ownership};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use std::collections::{HashMap, HashSet};
-use std::io::Write;
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::{env, fs};
 
 /// The name of the test that fails when there is nothing to run.
 const NOTHING_RUNS: &str = "kerncase::some_case_runs";
@@ -32,7 +31,7 @@ pub fn harness() -> ExitCode {
     let runner = Runner::default();
     let (mut plan, mut nothing_runs) = match runner.plan(&selection(&args, &root.join("cases"))) {
         Ok(plan) => (plan, None),
-        Err(why) => (Plan::default(), Some(why)),
+        Err(why) => (Plan::default(), Some(why.to_string())),
     };
     let whole = runner.assign(&plan, &settings);
     let running: HashSet<&str> = whole.running().map(|case| case.id.as_str()).collect();
@@ -79,7 +78,7 @@ pub fn harness() -> ExitCode {
         });
         libtest_mimic::run(&Arguments { test_threads: Some(1), ..args.clone() }, trials).exit_code()
     });
-    keep_snapshots([root.as_path()].into_iter());
+    ownership::keep_snapshots([root.as_path()].into_iter());
     ended
 }
 
@@ -109,22 +108,5 @@ fn judge(receiver: &Receiver<Outcome>, is_nextest: bool) -> Result<Completion, F
         }
         Some(skip) if skip.status == Status::Skip => Ok(Completion::ignored_with(&skip.message)),
         Some(_) => Ok(Completion::Completed),
-    }
-}
-
-/// Tells `cargo insta test --unreferenced` of every snapshot that a case owns, whether or not it runs here.
-pub(crate) fn keep_snapshots<'a>(roots: impl Iterator<Item = &'a Path>) {
-    let Some(references) = env::var_os("INSTA_SNAPSHOT_REFERENCES_FILE") else { return };
-    for root in roots.collect::<HashSet<_>>() {
-        let everything = || crate::snapshot::files_under(&root.join("snapshots"), usize::MAX).collect();
-        let (owned, _) = ownership::snapshot_files(root).unwrap_or_else(|_| (everything(), Vec::new()));
-        // A pending snapshot goes by the name that it will have.
-        let accepted = owned.iter().map(|path| {
-            if path.extension().is_some_and(|it| it == "new") { path.with_extension("") } else { path.clone() }
-        });
-        let lines: String = accepted.map(|path| format!("{}\n", path.display())).collect();
-        let file = fs::OpenOptions::new().append(true).create(true).open(&references);
-        file.and_then(|mut file| file.write_all(lines.as_bytes()))
-            .expect("cargo-insta's list of snapshots can be written");
     }
 }

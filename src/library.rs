@@ -1,12 +1,10 @@
 //! Running cases from an ordinary `#[test]`.
 
-use crate::cli::Exit;
 use crate::data::Api;
 use crate::manifest::Override;
 use crate::outcome::Outcome;
-use crate::report::{Summary, describe};
+use crate::report::{Exit, Summary, describe};
 use crate::runner::{Runner, Selection, Settings};
-use crate::snapshot::Update;
 use std::path::PathBuf;
 
 /// Some cases to run, and where.
@@ -49,7 +47,6 @@ impl Cases {
     /// Gives a parameter, or an axis of the matrix, this one value. No snapshot is then written.
     pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.selection.overrides.push(Override { name: name.into(), value: value.to_string() });
-        self.settings.options.update = Update::Nothing;
         self
     }
 
@@ -59,9 +56,9 @@ impl Cases {
         let plan = runner.plan(&self.selection);
         if let Ok(plan) = &plan {
             runner.run(&runner.assign(plan, &self.settings), &self.settings, &mut |outcome| outcomes.push(outcome));
-            crate::harness::keep_snapshots(plan.cases.iter().map(|case| case.file.project.root.as_path()));
+            crate::runner::ownership::keep_snapshots(plan.cases.iter().map(|case| case.file.project.root.as_path()));
         }
-        Results { outcomes, error: plan.err() }
+        Results { outcomes, error: plan.err().map(|error| error.to_string()) }
     }
 }
 

@@ -42,6 +42,8 @@ pub enum Reason {
     UnexpectedPass,
     /// A benchmark is slower than its baseline.
     Slowdown,
+    /// It was skipped or has a warning, and `--deny` forbids that.
+    Denied,
     /// kerncase could not do its own work, as with a full disk or a missing tool. It says nothing of the kernel.
     Error,
 }
@@ -82,6 +84,7 @@ impl Reason {
             Self::SnapshotChanged => "snapshot-changed",
             Self::UnexpectedPass => "unexpected-pass",
             Self::Slowdown => "slowdown",
+            Self::Denied => "denied",
             Self::Error => "error",
         }
     }
@@ -139,6 +142,9 @@ pub struct Outcome {
     /// Doubts about a case that passed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The APIs that the case has a source for but no device, each with the reason.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub(crate) not_run: IndexMap<String, String>,
     /// What the kernel and the driver printed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,

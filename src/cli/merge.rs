@@ -2,10 +2,12 @@
 
 use super::Exit;
 use super::output::Reports;
-use crate::manifest::project::without_mark;
+use super::select::Deny;
+use crate::manifest::project::{Project, without_mark};
 use crate::outcome::Outcome;
 use crate::report::{Format, Human, Summary, json_line, print_line};
 use crate::runner::shard::check_complete;
+use crate::runner::{deny, discover};
 use anyhow::{Context, Result, anyhow};
 use std::path::PathBuf;
 
@@ -16,6 +18,8 @@ pub struct Args {
     files: Vec<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    #[command(flatten)]
+    deny: Deny,
     #[command(flatten)]
     reports: Reports,
 }
@@ -32,6 +36,9 @@ pub fn main(args: &Args) -> Result<Exit> {
     }
     check_complete(&outcomes).map_err(|why| anyhow!(why))?;
     outcomes.sort_by(|a, b| (&a.file, &a.id).cmp(&(&b.file, &b.id)));
+    let project = Project::load(&discover::current_project()).map_err(|why| anyhow!(why))?;
+    let denied = [&args.deny.deny[..], &project.deny].concat();
+    outcomes.iter_mut().for_each(|outcome| deny(outcome, &denied));
     let summary = Summary::of(&outcomes);
     if args.format == Format::Json {
         outcomes.iter().for_each(|outcome| print_line(json_line(outcome)));

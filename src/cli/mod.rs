@@ -3,7 +3,6 @@
 mod baseline;
 mod bench;
 mod diff;
-mod exit;
 mod import;
 mod init;
 mod inspect;
@@ -18,8 +17,8 @@ mod snapshots;
 mod watch;
 
 use crate::manifest::json_schema;
+use crate::report::Exit;
 use clap::{CommandFactory, Parser};
-pub(crate) use exit::Exit;
 use std::io::Write;
 use std::process::ExitCode;
 

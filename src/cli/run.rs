@@ -1,14 +1,12 @@
 //! `kerncase run`, once or under `--watch`.
 
 use super::output::Reports;
-use super::select::Select;
+use super::select::{Deny, Select};
 use super::{Exit, last_failed, nothing_ran, watch};
-use crate::outcome::{Outcome, ShardMark, Status};
-use crate::problem::counted;
+use crate::outcome::{Outcome, ShardMark};
 use crate::report::{Format, Human, Summary, json_line, print_line};
 use crate::runner::shard::Shard;
-use crate::runner::{CANNOT_SANITIZE, Plan, Runner, Selection, Settings};
-use crate::snapshot::Update;
+use crate::runner::{Plan, Runner, Selection, Settings};
 use anyhow::{Result, bail};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -25,6 +23,8 @@ pub struct Args {
     shard: Option<Shard>,
     #[command(flatten)]
     running: Running,
+    #[command(flatten)]
+    deny: Deny,
     #[command(flatten)]
     reporting: Reporting,
 }
@@ -102,9 +102,7 @@ impl Args {
         // A shard's results may be merged into a page.
         settings.options.pictures = self.reporting.reports.html.is_some() || self.shard.is_some();
         settings.options.dump = self.reporting.dump.clone();
-        if !self.select.set.is_empty() {
-            settings.options.update = Update::Nothing;
-        }
+        settings.deny = self.deny.deny.clone();
         settings
     }
 
@@ -123,10 +121,7 @@ impl Args {
     pub fn run(&self, runner: &Runner, plan: &Plan, shard: Option<ShardMark>) -> Result<Vec<Outcome>> {
         let settings = self.settings();
         let assignment = runner.assign(plan, &settings);
-        let skips = assignment.settled.iter().filter(|it| it.status == Status::Skip).map(|it| &it.message);
-        if let Some(why) =
-            skips.chain(assignment.absent.values().map(|(why, _)| why)).find(|why| why.contains(CANNOT_SANITIZE))
-        {
+        if let Some(why) = assignment.broken.as_ref().filter(|_| self.running.sanitize) {
             bail!("{why}");
         }
         let mut human = Human::new(assignment.len());
@@ -141,13 +136,9 @@ impl Args {
             }
             outcomes.push(outcome);
         });
-        let absent = assignment.absent.iter().filter(|_| self.running.device.is_none());
-        let notes: Vec<String> = absent
-            .map(|(api, (why, count))| format!("{} did not run on {api}: {why}", counted(*count, "case")))
-            .collect();
         if self.reporting.format == Format::Human {
             human.failures(&outcomes, &|outcome| self.rerun(outcome));
-            human.summary(&Summary::of(&outcomes), &notes);
+            human.summary(&Summary::of(&outcomes), &[]);
         }
         last_failed::update(&outcomes);
         self.reporting.reports.write(&outcomes).map(|()| outcomes)

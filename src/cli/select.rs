@@ -2,8 +2,8 @@
 
 use super::{Exit, nothing_ran, refuse};
 use crate::data::Api;
-use crate::manifest::Override;
-use crate::runner::{Plan, Runner, Selection};
+use crate::manifest::{Denial, Override};
+use crate::runner::{Plan, Runner, Selection, discover};
 use std::path::PathBuf;
 
 #[derive(clap::Args, Clone)]
@@ -29,6 +29,13 @@ pub struct Select {
     pub set: Vec<Override>,
 }
 
+#[derive(clap::Args)]
+pub struct Deny {
+    /// Fail each case that has one of these, besides those that kerncase.toml denies
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', ignore_case = true, env = "KERNCASE_DENY")]
+    pub deny: Vec<Denial>,
+}
+
 fn parse_override(text: &str) -> Result<Override, String> {
     let (name, value) = text.split_once('=').ok_or("write it as in n=1000")?;
     Ok(Override { name: name.trim().into(), value: value.trim().into() })
@@ -38,7 +45,10 @@ impl Select {
     /// The selected cases, or else how the command ends. With a `runner`, the APIs that they need are started.
     pub fn plan(&self, selection: &Selection, runner: Option<&Runner>) -> Result<Plan, Exit> {
         let plan = runner.map_or_else(|| Plan::load(selection, &|_| {}), |runner| runner.plan(selection));
-        let plan = plan.map_err(|why| nothing_ran(&why))?;
+        let plan = plan.map_err(|why| match why {
+            discover::Error::Unreadable(_) => refuse(&why.into()),
+            _ => nothing_ran(&why.to_string()),
+        })?;
         let is_set = |name: &str| {
             plan.cases.iter().any(|case| [',', '['].iter().any(|mark| case.id.contains(&format!("{mark}{name}="))))
         };

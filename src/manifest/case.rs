@@ -54,9 +54,14 @@ impl Xfail {
         self.device.as_ref().is_none_or(|text| device.to_lowercase().contains(&text.to_lowercase()))
     }
 
+    /// Without a `reason` it covers only what a kernel did wrong in a launch that ran to its end.
     pub fn excuses(&self, device: &str, reason: Reason) -> bool {
-        let by_default = !matches!(reason, Reason::Build | Reason::Signature);
-        self.applies_to(device) && self.reason.map_or(by_default, |named| named == reason)
+        use Reason::{InputModified, Mismatch, OutOfBounds, Sanitizer, SnapshotChanged, Unstable, Unwritten};
+        let is_wrong_result = matches!(
+            reason,
+            OutOfBounds | InputModified | Unwritten | Mismatch | Sanitizer | Unstable | SnapshotChanged
+        );
+        self.applies_to(device) && self.reason.map_or(is_wrong_result, |named| named == reason)
     }
 }
 

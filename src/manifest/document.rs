@@ -20,7 +20,7 @@ const MAX_BYTES: u64 = 64 << 20;
 const MAX_CASES: usize = 100_000;
 
 /// A manifest's text and surroundings: all that a worker needs to resolve the same cases again.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ManifestFile {
     /// Absolute.
     pub path: PathBuf,

@@ -1,5 +1,6 @@
 //! Where a manifest's project is, and that project's defaults in `kerncase.toml`.
 
+use super::Denial;
 use super::parse::{self, Damage};
 use super::schema::PerApi;
 use super::value::{At, Form, Plain};
@@ -23,6 +24,7 @@ pub struct Project {
     pub include: Vec<PathBuf>,
     /// By [`Api`].
     pub options: [Vec<String>; 2],
+    pub deny: Vec<Denial>,
 }
 
 #[derive(Deserialize)]
@@ -33,6 +35,8 @@ struct Config {
     #[serde(default)]
     include: Vec<At<PathBuf>>,
     options: Option<At<Form<PerApi>>>,
+    #[serde(default)]
+    deny: Vec<At<String>>,
 }
 
 /// The root of the manifest at the absolute `path`, and its path under `cases` without `.toml`.
@@ -99,11 +103,13 @@ impl Project {
             let list = config.options.as_ref().map_or(Ok(Vec::new()), |form| options(form, api));
             list.map(|list| list.into_iter().map(|option| option.value).collect())
         };
+        let denial = |word: &At<String>| Denial::parse(word).map_err(|why| Problem::new(&word.span, why));
         Ok(Self {
             root: root.to_owned(),
             timeout: config.timeout.as_ref().map(duration).transpose()?,
             include: config.include.iter().map(folder).collect::<Result<_, _>>()?,
             options: [options(Api::OpenCl)?, options(Api::Cuda)?],
+            deny: config.deny.iter().map(denial).collect::<Result<_, _>>()?,
             device: config.device,
         })
     }

@@ -59,6 +59,19 @@ pub fn flush_c_output() {
     unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
+/// The size of an ordinary page.
+pub fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions, and Linux always knows this value.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Makes `file` the standard input of this process, and so of its children.
+pub fn replace_stdin(file: &std::fs::File) -> io::Result<()> {
+    // SAFETY: both descriptors are open, and descriptor 0 stays open for whoever borrows it.
+    let result = unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(file), libc::STDIN_FILENO) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
 /// Ends the process without running drivers' exit handlers, which are slow and may hang.
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.

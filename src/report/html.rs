@@ -28,7 +28,7 @@ pub fn html(outcomes: &[Outcome]) -> String {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                h1 class=(if summary.exit() == crate::cli::Exit::Success { "pass" } else { "fail" }) { (summary) }
+                h1 class=(if summary.exit() == super::Exit::Success { "pass" } else { "fail" }) { (summary) }
                 @if !failures.is_empty() { h2 { "Failures" } }
                 @for (nth, outcome) in failures.iter().enumerate() { (in_full(outcome, nth)) }
                 @if !warned.is_empty() { h2 { "Warnings" } }

@@ -1,8 +1,8 @@
 //! Output for a terminal: a line for each case as it ends, then the failures in full, then the summary.
 
-use super::{Summary, print_line};
-use crate::cli::Exit;
+use super::{Exit, Summary, print_line};
 use crate::outcome::{Outcome, Status};
+use crate::problem::counted;
 use console::{StyledObject, style};
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -115,6 +115,12 @@ impl Human {
         for (why, count) in &summary.skips {
             print_line(format!("{:>12} {count}: {}", style("skipped").yellow().bold(), plain(why)));
         }
-        notes.iter().for_each(|note| print_line(format!("{:>12} {}", style("note").bold(), plain(note))));
+        let not_run = summary
+            .not_run
+            .iter()
+            .map(|((api, why), count)| format!("{} did not run on {api}: {why}", counted(*count, "case")));
+        not_run
+            .chain(notes.iter().cloned())
+            .for_each(|note| print_line(format!("{:>12} {}", style("note").bold(), plain(&note))));
     }
 }

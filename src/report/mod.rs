@@ -1,12 +1,14 @@
 //! What people and scripts read. Every format is made from the same outcomes.
 
 pub mod bench;
+mod exit;
 mod html;
 mod human;
 mod junit;
 pub mod plot;
 mod summary;
 
+pub use exit::Exit;
 pub use html::html;
 pub use human::{Human, describe, plain};
 pub use junit::junit;

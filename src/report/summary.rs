@@ -1,6 +1,6 @@
 //! Counts outcomes, and tells from them how a run ended.
 
-use crate::cli::Exit;
+use super::Exit;
 use crate::outcome::{Outcome, Status};
 use indexmap::IndexMap;
 use std::fmt;
@@ -13,6 +13,8 @@ pub struct Summary {
     pub xfailed: usize,
     /// How many cases were skipped for each reason.
     pub skips: IndexMap<String, usize>,
+    /// By API and reason: how many cases went without it, although they had a device on another.
+    pub not_run: IndexMap<(String, String), usize>,
 }
 
 impl Summary {
@@ -26,6 +28,9 @@ impl Summary {
                 Status::Xfail => summary.xfailed += 1,
                 Status::Skip => *summary.skips.entry(outcome.message.clone()).or_default() += 1,
             }
+        }
+        for (_, api, why) in partly_run(outcomes) {
+            *summary.not_run.entry((api.to_owned(), why.to_owned())).or_default() += 1;
         }
         summary
     }
@@ -42,6 +47,14 @@ impl Summary {
             _ => Exit::Success,
         }
     }
+}
+
+/// Each case that reached a device, once with each API that it did not run on and the reason.
+pub fn partly_run(outcomes: &[Outcome]) -> impl Iterator<Item = (&Outcome, &str, &str)> {
+    let mut seen = std::collections::HashSet::new();
+    let partial = outcomes.iter().filter(|outcome| outcome.device.is_some() && !outcome.not_run.is_empty());
+    let once = partial.filter(move |outcome| seen.insert((&outcome.file, &outcome.id)));
+    once.flat_map(|outcome| outcome.not_run.iter().map(move |(api, why)| (outcome, api.as_str(), why.as_str())))
 }
 
 impl fmt::Display for Summary {

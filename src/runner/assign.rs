@@ -1,24 +1,27 @@
 //! Decides on which devices each case runs.
 
-use super::{Plan, Planned, Runner, Settings};
+use super::settle::{Observed, settle};
+use super::{Plan, Planned, Runner, Settings, Unavailable, sanitize};
 use crate::backend::Device;
 use crate::data::Api;
-use crate::outcome::{Outcome, Status};
+use crate::outcome::{Failure, Outcome, Reason, Status};
 use indexmap::IndexMap;
 
 /// Cases that each run once, on any of some devices of one model.
 pub struct Lane<'a> {
-    pub devices: Vec<&'a Device>,
+    pub devices: Vec<Device>,
     pub cases: Vec<&'a Planned>,
 }
 
 #[derive(Default)]
 pub struct Assignment<'a> {
     pub(super) lanes: Vec<Lane<'a>>,
-    /// The invalid and the skipped, which need no worker.
+    /// The outcomes that need no worker: of cases that are invalid, skipped, or whose API is broken.
     pub settled: Vec<Outcome>,
-    /// For each API that has no device, why not, and how many cases that have another ran without it.
-    pub absent: IndexMap<Api, (String, usize)>,
+    /// Why an API that a case needs is broken, if one is.
+    pub broken: Option<String>,
+    /// Why each API that some case went without has no device.
+    absent: IndexMap<Api, String>,
 }
 
 impl Assignment<'_> {
@@ -28,68 +31,248 @@ impl Assignment<'_> {
     }
 
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
-        self.lanes.iter().flat_map(|lane| &lane.devices).copied()
+        self.lanes.iter().flat_map(|lane| &lane.devices)
     }
 
     /// The cases that will run, once for each device.
     pub fn running(&self) -> impl Iterator<Item = &Planned> {
         self.lanes.iter().flat_map(|lane| &lane.cases).copied()
     }
+
+    /// The APIs that the case has a source for and no device. To name a device is to leave the other API out.
+    pub(super) fn not_run(&self, case: &Planned, settings: &Settings) -> IndexMap<String, String> {
+        if matches!(Wanted::of(case, settings), Wanted::Named(_)) {
+            return IndexMap::new();
+        }
+        let absent = self.absent.iter().filter(|(api, _)| case.apis().any(|own| own == **api));
+        absent.map(|(api, why)| (api.to_string(), why.clone())).collect()
+    }
 }
 
-impl Runner {
-    /// The API's devices that `wanted` selects, or why there are none.
-    fn choose(&self, api: Api, wanted: Option<&str>) -> Result<Vec<&Device>, String> {
-        let devices = self.devices(api)?;
-        // Oclgrind stands in for whichever OpenCL device was meant.
-        let is_simulated = self.sanitized && api == Api::OpenCl && !wanted.is_some_and(|text| text.starts_with("cuda"));
-        if is_simulated || wanted.is_some_and(|text| text.eq_ignore_ascii_case("all")) {
-            return Ok(devices.iter().collect());
+/// The devices that a case is to run on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Wanted<'a> {
+    /// One of each API, a GPU first.
+    Best,
+    All,
+    /// The best of those that have this text in their names.
+    Named(&'a str),
+}
+
+impl<'a> Wanted<'a> {
+    fn of(case: &'a Planned, settings: &'a Settings) -> Self {
+        match settings.device.as_deref().or(case.file.project.device.as_deref()) {
+            None | Some("") => Self::Best,
+            Some(text) if text.eq_ignore_ascii_case("all") => Self::All,
+            Some(text) => Self::Named(text),
         }
-        let matching = devices.iter().filter(|device| wanted.is_none_or(|text| device.matches(text)));
-        let labels = || devices.iter().map(Device::label).collect::<Vec<_>>().join(", ");
-        let best =
-            matching.min_by_key(|device| (wanted != Some(&device.label()), !device.is_gpu)).map(|device| vec![device]);
-        best.ok_or_else(|| format!("no {api} device matches `{}`; there is {}", wanted.unwrap_or_default(), labels()))
     }
 
-    pub fn assign<'a>(&'a self, plan: &'a Plan, settings: &Settings) -> Assignment<'a> {
-        let mut assignment = Assignment { settled: plan.invalid.clone(), ..Assignment::default() };
-        let mut chosen = IndexMap::new();
-        let mut lanes = IndexMap::new();
-        for case in &plan.cases {
-            let wanted = settings.device.as_deref().or(case.file.project.device.as_deref());
-            let mut missing = Vec::new();
-            for api in case.builds.iter().map(|build| build.api) {
-                let devices = chosen.entry((api, wanted)).or_insert_with(|| self.choose(api, wanted));
-                missing.extend(devices.as_ref().err().map(|why| (api, why.clone())));
-                for &device in devices.iter().flatten().filter(|device| {
-                    !settings.spread || device.twin == 0 || devices.as_ref().is_ok_and(|all| all.len() == 1)
-                }) {
-                    match device.lacks(&case.requires) {
-                        Some(why) => {
-                            assignment.settled.push(case.label(Outcome::new(Status::Skip, why), Some(device.label())))
-                        }
-                        None => lanes
-                            .entry((api, device.index))
-                            .or_insert_with(|| self.lane(device, settings.spread))
-                            .cases
-                            .push(case),
+    fn accepts(self, device: &Device) -> bool {
+        match self {
+            Self::Best | Self::All => true,
+            Self::Named(text) => device.matches(text),
+        }
+    }
+}
+
+/// The devices of each lane. With `spread` a lane has every device of its model, and otherwise just one.
+fn choose(devices: &[Device], wanted: Wanted, spread: bool) -> Vec<Vec<Device>> {
+    let accepted = devices.iter().filter(|device| wanted.accepts(device));
+    let firsts: Vec<&Device> = if wanted == Wanted::All {
+        accepted.filter(|device| !spread || device.twin == 0).collect()
+    } else {
+        // A device's whole label chooses it, although its twins' labels contain that label too.
+        let rank = |device: &&Device| (wanted != Wanted::Named(&device.label()), !device.is_gpu);
+        accepted.min_by_key(rank).into_iter().collect()
+    };
+    let lane = |first: &Device| {
+        let shares = |other: &&Device| if spread { other.name == first.name } else { other.index == first.index };
+        devices.iter().filter(shares).cloned().collect()
+    };
+    firsts.into_iter().map(lane).collect()
+}
+
+type Chosen = Result<Vec<Vec<Device>>, Unavailable>;
+
+impl Runner {
+    fn real_lanes(&self, api: Api, wanted: Wanted, spread: bool) -> Chosen {
+        let devices = self.devices(api).map_err(Unavailable::clone)?;
+        let lanes = choose(devices, wanted, spread);
+        if let (Wanted::Named(text), true) = (wanted, lanes.is_empty()) {
+            let labels = devices.iter().map(Device::label).collect::<Vec<_>>().join(", ");
+            return Err(Unavailable::Absent(format!("no {api} device matches `{text}`; there is {labels}")));
+        }
+        Ok(lanes)
+    }
+
+    fn lanes(&self, api: Api, wanted: Wanted, spread: bool) -> Chosen {
+        let real = self.real_lanes(api, wanted, spread);
+        match api {
+            _ if !self.sanitized => real,
+            // With no GPU there is nothing to sanitize, and that is the thing to say.
+            Api::Cuda => real.and_then(|lanes| sanitize::check_installed(api).map(|()| lanes)),
+            Api::OpenCl => Ok(vec![vec![self.simulator_for(real, wanted)?]]),
+        }
+    }
+
+    /// Oclgrind stands in for the `real` device, with as much local memory. It also serves where there is none.
+    fn simulator_for(&self, real: Chosen, wanted: Wanted) -> Result<Device, Unavailable> {
+        let mut simulator = self.simulator.get_or_init(sanitize::simulator).clone()?;
+        match real {
+            Ok(lanes) => simulator.sizes.local_bytes = lanes[0][0].sizes.local_bytes,
+            Err(why) if !wanted.accepts(&simulator) => return Err(why),
+            Err(_) => {}
+        }
+        Ok(simulator)
+    }
+
+    pub fn assign<'a>(&self, plan: &'a Plan, settings: &Settings) -> Assignment<'a> {
+        assign(plan, settings, &|api, wanted| self.lanes(api, wanted, settings.spread))
+    }
+}
+
+fn assign<'a>(plan: &'a Plan, settings: &Settings, lanes_of: &dyn Fn(Api, Wanted) -> Chosen) -> Assignment<'a> {
+    let mut assignment = Assignment { settled: plan.invalid.clone(), ..Assignment::default() };
+    let mut chosen = IndexMap::new();
+    let mut lanes = IndexMap::new();
+    for case in &plan.cases {
+        let wanted = Wanted::of(case, settings);
+        let mut unavailable = Vec::new();
+        let mut unmet = Vec::new();
+        for api in case.apis() {
+            let of_api = chosen.entry((api, wanted)).or_insert_with(|| lanes_of(api, wanted));
+            if let Err(why) = of_api {
+                unavailable.push((api, why.clone()));
+            }
+            for devices in of_api.iter().flatten() {
+                let first = &devices[0];
+                if let Some(why) = first.lacks(&case.requires) {
+                    unmet.push((first.label(), why));
+                    continue;
+                }
+                let lane = lanes.entry((api, first.index, first.sizes.local_bytes));
+                lane.or_insert_with(|| Lane { devices: devices.clone(), cases: Vec::new() }).cases.push(case);
+            }
+        }
+        assignment.note_unavailable(case, unavailable, settings);
+        for (device, why) in unmet {
+            let not_run = assignment.not_run(case, settings);
+            let skip = Outcome { not_run, ..Outcome::new(Status::Skip, why) };
+            assignment.settled.push(settle(case, Some(device), Observed::from(skip), settings));
+        }
+    }
+    Assignment { lanes: lanes.into_values().collect(), ..assignment }
+}
+
+impl Assignment<'_> {
+    /// A broken API fails the case. An absent one skips it, unless it has a device on another.
+    fn note_unavailable(&mut self, case: &Planned, apis: Vec<(Api, Unavailable)>, settings: &Settings) {
+        let is_named = matches!(Wanted::of(case, settings), Wanted::Named(_));
+        let has_device = apis.len() < case.builds.len();
+        if is_named && has_device {
+            return;
+        }
+        let mut not_run = IndexMap::new();
+        for (api, unavailable) in apis {
+            match unavailable {
+                Unavailable::Absent(why) => {
+                    if !is_named {
+                        self.absent.entry(api).or_insert_with(|| why.clone());
                     }
+                    not_run.insert(api.to_string(), why);
+                }
+                Unavailable::Broken(why) => {
+                    self.broken.get_or_insert_with(|| why.clone());
+                    let error = Outcome::from(Failure::new(Reason::Error, why));
+                    self.settled.push(settle(case, None, error.into(), settings));
                 }
             }
-            if missing.len() == case.builds.len() {
-                let why = missing.into_iter().map(|(_, why)| why).collect::<Vec<_>>().join("; ");
-                assignment.settled.push(case.label(Outcome::new(Status::Skip, why), None));
-            } else {
-                missing.into_iter().for_each(|(api, why)| assignment.absent.entry(api).or_insert((why, 0)).1 += 1);
-            }
         }
-        Assignment { lanes: lanes.into_values().collect(), ..assignment }
+        if not_run.len() == case.builds.len() {
+            let why = not_run.values().cloned().collect::<Vec<_>>().join("; ");
+            let skip = Outcome { not_run, ..Outcome::new(Status::Skip, why) };
+            self.settled.push(settle(case, None, skip.into(), settings));
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::runner::plan::tests::planned;
+
+    pub fn device(api: Api, index: usize, name: &str, twin: usize, is_gpu: bool) -> Device {
+        Device {
+            api,
+            index,
+            name: name.into(),
+            twin,
+            platform: "Maker".into(),
+            driver: String::new(),
+            is_gpu,
+            sizes: crate::manifest::DeviceSizes { units: 1, max_group: 256, local_bytes: 1024 },
+            max_local: [256; 3],
+            max_groups: [256; 3],
+            uneven_groups: false,
+            memory: 1 << 30,
+            max_allocation: 1 << 30,
+            cache_bytes: 0,
+            features: Vec::new(),
+            architecture: 0,
+            opencl_c: 12,
+        }
     }
 
-    fn lane<'a>(&'a self, device: &'a Device, spread: bool) -> Lane<'a> {
-        let twins = self.devices(device.api).unwrap_or_default().iter().filter(|other| other.name == device.name);
-        Lane { devices: if spread { twins.collect() } else { vec![device] }, cases: Vec::new() }
+    #[test]
+    fn devices_are_chosen_by_name_kind_and_model() {
+        let models = [("Processor", 0, false), ("Big", 0, true), ("Big", 1, true), ("Big Ti", 0, true)];
+        let devices: Vec<Device> =
+            (0..).zip(models).map(|(index, (name, twin, gpu))| device(Api::OpenCl, index, name, twin, gpu)).collect();
+        let rows: [(&str, Wanted, bool, &[&[usize]]); 8] = [
+            ("a GPU goes first", Wanted::Best, false, &[&[1]]),
+            ("twins share a lane", Wanted::Best, true, &[&[1, 2]]),
+            ("each device has a lane", Wanted::All, false, &[&[0], &[1], &[2], &[3]]),
+            ("each model has a lane", Wanted::All, true, &[&[0], &[1, 2], &[3]]),
+            ("a name beats a GPU", Wanted::Named("process"), false, &[&[0]]),
+            ("a label names one twin", Wanted::Named("opencl:Big #2"), false, &[&[2]]),
+            ("the platform counts", Wanted::Named("maker"), false, &[&[1]]),
+            ("nothing matches", Wanted::Named("small"), false, &[]),
+        ];
+        for (behaviour, wanted, spread, want) in rows {
+            let indices = |lane: Vec<Device>| lane.iter().map(|device| device.index).collect::<Vec<_>>();
+            let got: Vec<_> = choose(&devices, wanted, spread).into_iter().map(indices).collect();
+            assert_eq!(got, want, "{behaviour}");
+        }
+    }
+
+    #[test]
+    fn an_absent_api_skips_and_a_broken_one_fails() {
+        let (absent, broken) = (Unavailable::Absent("none".into()), Unavailable::Broken("died".into()));
+        let (both, cuda) = ("[kernel]\nopencl = 'a'\ncuda = 'b'", "[kernel]\ncuda = 'b'");
+        let needs_fp64 = format!("requires = 'fp64'\n{both}");
+        // The manifest, the state of CUDA and `--device`; then what runs, what is settled, and whether CUDA is missed.
+        let rows = [
+            (both, &absent, None, 1, None, true),
+            (both, &absent, Some("all"), 1, None, true),
+            (both, &absent, Some("cpu"), 1, None, false),
+            (both, &broken, None, 1, Some(Status::Fail), false),
+            (both, &broken, Some("cpu"), 1, None, false),
+            (cuda, &absent, None, 0, Some(Status::Skip), true),
+            (cuda, &broken, Some("cpu"), 0, Some(Status::Fail), false),
+            (&needs_fp64, &absent, None, 0, Some(Status::Skip), true),
+        ];
+        for (text, state, named, running, settled, is_missed) in rows {
+            let plan = Plan { cases: vec![planned(&format!("{text}\nbuild = 'succeeds'"))], invalid: Vec::new() };
+            let settings = Settings { device: named.map(str::to_owned), ..Settings::default() };
+            let assignment = assign(&plan, &settings, &|api, _| match api {
+                Api::OpenCl => Ok(vec![vec![device(api, 0, "CPU", 0, false)]]),
+                Api::Cuda => Err(state.clone()),
+            });
+            let statuses: Vec<Status> = assignment.settled.iter().map(|outcome| outcome.status).collect();
+            let missed = assignment.not_run(&plan.cases[0], &settings).contains_key("cuda");
+            let want = (running, Vec::from_iter(settled), is_missed);
+            assert_eq!((assignment.running().count(), statuses, missed), want, "{text} {state:?} {named:?}");
+        }
     }
 }

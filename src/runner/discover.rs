@@ -5,8 +5,26 @@ use glob::{MatchOptions, Pattern};
 use indexmap::IndexSet;
 use std::path::{Component, Path, PathBuf};
 
-/// How the error for a path that leads to no manifest begins.
-pub const NO_MATCH: &str = "no manifest matches";
+/// Why paths gave no list of manifests.
+#[derive(Debug)]
+pub enum Error {
+    /// No path was given, and the current project has no `cases`.
+    NoCasesFolder,
+    NoMatch(PathBuf),
+    Unreadable(String),
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::NoCasesFolder => f.write_str("there is no `cases` folder here; `kerncase init` makes one"),
+            Self::NoMatch(path) => write!(f, "no manifest matches {}", path.display()),
+            Self::Unreadable(why) => f.write_str(why),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
 
 /// The nearest folder, from the current one up, that has `cases`; or else the current one.
 pub fn current_project() -> PathBuf {
@@ -28,7 +46,7 @@ pub fn is_manifest(path: &Path) -> bool {
 }
 
 /// A folder that cannot be read is an error, or its cases would go missing unseen.
-fn under(folder: &Path, found: &mut IndexSet<PathBuf>) -> Result<(), String> {
+fn under(folder: &Path, found: &mut IndexSet<PathBuf>) -> Result<(), Error> {
     let cases = folder.join("cases");
     let is_project = cases.is_dir() && !folder.ancestors().any(|above| above.ends_with("cases"));
     let walk = walkdir::WalkDir::new(if is_project { &cases } else { folder }).follow_links(true).sort_by_file_name();
@@ -40,7 +58,7 @@ fn under(folder: &Path, found: &mut IndexSet<PathBuf>) -> Result<(), String> {
             // A dangling link to a manifest is reported when it is read.
             Err(error) if error.path().is_some_and(is_manifest) => found.extend(error.path().map(Path::to_owned)),
             Err(error) if error.io_error().is_some_and(|it| it.kind() != std::io::ErrorKind::NotFound) => {
-                return Err(error.to_string());
+                return Err(Error::Unreadable(error.to_string()));
             }
             _ => {}
         }
@@ -48,47 +66,63 @@ fn under(folder: &Path, found: &mut IndexSet<PathBuf>) -> Result<(), String> {
     Ok(())
 }
 
-/// The manifest at `path`, which may lack its `.toml`, or be the start of an id.
-fn named_file(path: &Path) -> Option<PathBuf> {
-    let named =
-        || [path.to_owned(), current_project().join("cases").join(path)].map(|it| it.with_added_extension("toml"));
+/// The manifests in the folder, or the one file, that `path` names. A file's `.toml` may be left out.
+fn named_by(path: &Path) -> Result<IndexSet<PathBuf>, Error> {
+    let mut found = IndexSet::new();
     let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
-    if is_toml && path.exists() { Some(path.to_owned()) } else { named().into_iter().find(|file| file.exists()) }
+    let file = if is_toml && path.exists() { path.to_owned() } else { path.with_added_extension("toml") };
+    if path.is_dir() {
+        under(&absolute(path), &mut found)?;
+    }
+    if found.is_empty() && file.exists() && !file.is_dir() {
+        found.insert(absolute(&file));
+    }
+    Ok(found)
+}
+
+fn matched_by(pattern: &str) -> Result<IndexSet<PathBuf>, Error> {
+    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+    let mut found = IndexSet::new();
+    // Text that is no valid glob matches nothing.
+    let patterns = [pattern.to_owned(), format!("{pattern}.toml")];
+    for matched in patterns.iter().filter_map(|pattern| glob::glob_with(pattern, options).ok()).flatten() {
+        let path = absolute(&matched.map_err(|error| Error::Unreadable(error.to_string()))?);
+        if path.is_dir() {
+            under(&path, &mut found)?;
+        } else if is_manifest(&path) {
+            found.insert(path);
+        }
+    }
+    Ok(found)
+}
+
+/// What `path` leads to from the current folder, or else from `cases`. A name goes before a glob.
+fn find(path: &Path, cases: &Path) -> Result<IndexSet<PathBuf>, Error> {
+    let pattern = path.to_string_lossy();
+    let pattern_in_cases = Path::new(&Pattern::escape(&cases.to_string_lossy())).join(&*pattern);
+    let ways: [&dyn Fn() -> Result<IndexSet<PathBuf>, Error>; 4] =
+        [&|| named_by(path), &|| named_by(&cases.join(path)), &|| matched_by(&pattern), &|| {
+            matched_by(&pattern_in_cases.to_string_lossy())
+        }];
+    for way in ways {
+        let found = way()?;
+        if !found.is_empty() {
+            return Ok(found);
+        }
+    }
+    Err(Error::NoMatch(path.to_owned()))
 }
 
 /// The manifests that `paths` name, each once; with none, those of the current project.
 /// A path that leads to no manifest is an error, since it is most likely a slip.
-pub fn manifests(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
+pub fn manifests(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+    let cases = current_project().join("cases");
     if paths.is_empty() {
-        let cases = current_project().join("cases");
-        return if cases.is_dir() {
-            manifests(&[cases])
-        } else {
-            Err("there is no `cases` folder here; `kerncase init` makes one".into())
-        };
+        return if cases.is_dir() { manifests(&[cases]) } else { Err(Error::NoCasesFolder) };
     }
     let mut all = IndexSet::new();
     for path in paths {
-        let mut found = IndexSet::new();
-        if path.is_dir() {
-            under(&absolute(path), &mut found)?;
-        } else if let Some(file) = named_file(path) {
-            found.insert(absolute(&file));
-        } else {
-            let (pattern, options) =
-                (path.to_string_lossy(), MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() });
-            let matches = glob::glob_with(&pattern, options).or_else(|_| glob::glob(&Pattern::escape(&pattern)));
-            for matched in matches.map_err(|error| error.to_string())? {
-                match absolute(&matched.map_err(|error| error.to_string())?) {
-                    folder if folder.is_dir() => under(&folder, &mut found)?,
-                    file => found.extend(is_manifest(&file).then_some(file)),
-                }
-            }
-        }
-        if found.is_empty() {
-            return Err(format!("{NO_MATCH} {}", path.display()));
-        }
-        all.extend(found);
+        all.extend(find(path, &cases)?);
     }
     Ok(all.into_iter().collect())
 }

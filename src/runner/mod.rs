@@ -1,4 +1,6 @@
 //! Finds cases, gives them to worker processes, and hands on their outcomes. It prints nothing.
+//!
+//! A case goes through [`discover`], [`plan`], [`assign`], [`schedule`] (with [`queue`]), a [`worker`] and [`settle`].
 
 mod assign;
 pub mod discover;
@@ -9,20 +11,26 @@ mod protocol;
 mod queue;
 mod sanitize;
 mod schedule;
+mod settle;
 pub mod shard;
 mod worker;
 
 pub use plan::{Plan, Planned, Selection};
-pub use sanitize::CANNOT as CANNOT_SANITIZE;
+pub use settle::deny;
 
 use crate::backend::Device;
 use crate::data::Api;
 use crate::execute;
+use crate::manifest::Denial;
 use crate::snapshot::Update;
-use process::{Role, Worker};
+use process::Worker;
+use protocol::Role;
+use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+/// With this many OpenCL cases, a second worker pays for its start.
 const ENOUGH_TO_SHARE: usize = 32;
 
 /// Where and how to run cases.
@@ -35,13 +43,31 @@ pub struct Settings {
     /// The most workers for each device.
     pub jobs: Option<usize>,
     pub fail_fast: bool,
+    /// What fails a case, besides what its project denies.
+    pub deny: Vec<Denial>,
     pub options: execute::Options,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let options = execute::Options { update: Update::from_environment(), ..Default::default() };
-        Self { device: None, spread: false, jobs: None, fail_fast: false, options }
+        Self { device: None, spread: false, jobs: None, fail_fast: false, deny: Vec::new(), options }
+    }
+}
+
+/// Why an API offers no device. The text says what is missing and how to get it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Unavailable {
+    /// The machine has no such device, so its cases are skipped.
+    Absent(String),
+    /// A worker, a driver or a sanitizer did not start, so its cases fail.
+    Broken(String),
+}
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Absent(why) | Self::Broken(why)) = self;
+        f.write_str(why)
     }
 }
 
@@ -51,8 +77,10 @@ pub struct Runner {
     sanitized: bool,
     idle: Mutex<Vec<Worker>>,
     /// By API: how many cases have been seen to need it.
-    wanted: [AtomicUsize; 2],
-    devices: [OnceLock<Result<Vec<Device>, String>>; 2],
+    cases_seen: [AtomicUsize; 2],
+    devices: [OnceLock<Result<Vec<Device>, Unavailable>>; 2],
+    /// The device that Oclgrind simulates.
+    simulator: OnceLock<Result<Device, Unavailable>>,
 }
 
 impl Runner {
@@ -61,45 +89,46 @@ impl Runner {
     }
 
     /// Loads the cases, and starts each API as soon as one of them is seen to need it.
-    pub fn plan(&self, selection: &Selection) -> Result<Plan, String> {
+    pub fn plan(&self, selection: &Selection) -> Result<Plan, discover::Error> {
         Plan::load(selection, &|api| self.warm(api))
     }
 
-    /// Notes that a case needs the API. For the first it starts a worker without waiting for it, and on OpenCL, which
-    /// builds in its workers, another once there are enough to share.
+    /// Notes that a case needs the API. The first such case starts a worker, without waiting for it.
     pub fn warm(&self, api: Api) {
-        let earlier = self.wanted[api as usize].fetch_add(1, Ordering::Relaxed);
-        if !self.sanitized && (earlier == 0 || (earlier == ENOUGH_TO_SHARE && api == Api::OpenCl)) {
+        let earlier = self.cases_seen[api as usize].fetch_add(1, Ordering::Relaxed);
+        // OpenCL builds in its workers, so a second one helps early.
+        let needs_second = earlier == ENOUGH_TO_SHARE && api == Api::OpenCl && !self.sanitized;
+        if earlier == 0 || needs_second {
+            // If it does not start, whoever needs it tries again and reports why.
             let worker = Worker::start(Role::Run(api), None);
             self.idle().extend(worker);
         }
     }
 
-    /// An error says what is missing and how to install it.
-    pub fn devices(&self, api: Api) -> Result<&[Device], &str> {
-        let ask = || {
-            if self.sanitized {
-                return sanitize::devices(api);
-            }
-            let mut worker = self.worker(api, None)?;
+    /// The API's real devices.
+    pub fn devices(&self, api: Api) -> Result<&[Device], &Unavailable> {
+        let ask_a_worker = || {
+            let mut worker = self.worker(api, None).map_err(Unavailable::Broken)?;
             let devices = worker.devices()?;
             self.idle().push(worker);
             Ok(devices)
         };
-        self.devices[api as usize].get_or_init(ask).as_deref().map_err(String::as_str)
+        self.devices[api as usize].get_or_init(ask_a_worker).as_deref()
     }
 
-    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<Worker>> {
-        self.idle.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    fn idle(&self) -> MutexGuard<'_, Vec<Worker>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A warm worker that can serve `device`, or else a new one.
     fn worker(&self, api: Api, device: Option<usize>) -> Result<Worker, String> {
-        let mut idle = self.idle();
         let serves =
             |worker: &Worker| worker.role == Role::Run(api) && (worker.device.is_none() || worker.device == device);
-        let warm = idle.iter().position(serves).map(|at| idle.remove(at));
+        let mut idle = self.idle();
+        if let Some(at) = idle.iter().position(serves) {
+            return Ok(idle.remove(at));
+        }
         drop(idle);
-        warm.map_or_else(|| Worker::start(Role::Run(api), None), Ok)
+        Worker::start(Role::Run(api), None)
     }
 }

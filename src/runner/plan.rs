@@ -6,6 +6,7 @@ use crate::data::Api;
 use crate::execute;
 use crate::manifest::case::{Code, Expect, Xfail};
 use crate::manifest::project::{self, Project};
+use crate::manifest::value::Plain;
 use crate::manifest::{Case, Document, ManifestFile, Override, Requirement};
 use crate::outcome::{Outcome, Status};
 use crate::snapshot;
@@ -68,7 +69,7 @@ pub struct Build {
 
 impl Plan {
     /// `on_api` hears of each API as soon as a case is seen to have a source for it.
-    pub fn load(selection: &Selection, on_api: &(dyn Fn(Api) + Sync)) -> Result<Self, String> {
+    pub fn load(selection: &Selection, on_api: &(dyn Fn(Api) + Sync)) -> Result<Self, discover::Error> {
         let located: Vec<_> =
             discover::manifests(&selection.paths)?.into_iter().map(|it| (project::locate(&it), it)).collect();
         let mut projects = HashMap::new();
@@ -204,6 +205,34 @@ impl Planned {
         })
     }
 
+    pub fn apis(&self) -> impl Iterator<Item = Api> {
+        self.builds.iter().map(|build| build.api)
+    }
+
+    /// This one case with other values for some parameters. Any runner's warm workers can run it.
+    /// An error is the outcome of a case that those values make invalid.
+    #[cfg_attr(not(test), expect(dead_code, reason = "for the search for the smallest failing size"))]
+    pub fn with_overrides(&self, overrides: &[Override]) -> Result<Self, Box<Outcome>> {
+        let invalid = |message| Box::new(invalid(&self.file.shown, self.id.clone(), message));
+        let parse = |file: Arc<ManifestFile>| Document::parse(file).map_err(|it| invalid(self.file.render(&it)));
+        let mut file = ManifestFile::clone(&self.file);
+        file.overrides.extend_from_slice(overrides);
+        let (old, new) = (parse(self.file.clone())?, parse(Arc::new(file))?);
+        // An override shortens its axis, so the case has another number. It is known by the values that stay.
+        let unchanged = |document: &Document, index: usize| {
+            let mut values: Vec<(String, Plain)> =
+                document.combination(index).into_iter().map(|(name, it, _)| (name.value.clone(), it.clone())).collect();
+            values.retain(|(name, _)| overrides.iter().all(|set| set.name != *name));
+            (document.variant(index).span.clone(), values)
+        };
+        let wanted = unchanged(&old, self.index);
+        let index = (0..new.count()).find(|&index| unchanged(&new, index) == wanted);
+        let index = index.ok_or_else(|| invalid("no case has these values".into()))?;
+        let cases =
+            self.apis().map(|api| resolve(&new, index, api, false)).collect::<Result<_, _>>().map_err(invalid)?;
+        Ok(Self::new(&new, index, new.id(index), self.tags.clone(), cases, false).expect("a case has an API"))
+    }
+
     pub fn snapshot_folder(&self) -> PathBuf {
         snapshot::folder(&self.file.project.root, &self.file.name)
     }
@@ -219,4 +248,42 @@ fn inputs_of(case: &Case) -> Vec<PathBuf> {
     let headers = Source::read(&case.kernel).map(|source| source.headers).unwrap_or_default();
     let all = source.into_iter().chain(&headers).chain(case.data_files());
     all.map(|path| path.canonicalize().unwrap_or(path.clone())).collect()
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    fn plan(text: &str) -> Plan {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.toml");
+        std::fs::write(&path, text).unwrap();
+        let plan = Plan::load(&Selection { paths: vec![path], ..Selection::default() }, &|_| {}).unwrap();
+        assert!(plan.invalid.is_empty(), "{}", plan.invalid[0].message);
+        plan
+    }
+
+    /// The first case of a manifest.
+    pub fn planned(text: &str) -> Planned {
+        plan(text).cases.swap_remove(0)
+    }
+
+    #[test]
+    fn one_case_takes_other_values_and_keeps_the_rest() {
+        let plan = plan(
+            r#"
+            matrix = { n = [1, 2, 3], step = [4, 5] }
+            kernel.opencl = "kernel void k(global int *y, int step) { y[get_global_id(0)] = step; }"
+            buffers.y = { type = "i32", shape = "n", intent = "out", expect = "step" }
+            launch = { entry = "k", global = "n", args = ["y", { i32 = "step" }] }
+            case = [{ name = "one" }, { name = "two" }]
+            "#,
+        );
+        let set = |value: &str| [Override { name: "n".into(), value: value.into() }];
+        let case = plan.cases.iter().find(|case| case.id == "a/two[n=3,step=5]").unwrap();
+        let other = case.with_overrides(&set("257")).unwrap();
+        assert_eq!((other.id.as_str(), other.builds[0].device_bytes), ("a/two[n=257,step=5]", 257 * 4));
+        assert_eq!(other.with_overrides(&set("9")).unwrap().id, "a/two[n=9,step=5]");
+        assert_eq!(case.with_overrides(&set("-1")).err().map(|outcome| outcome.status), Some(Status::Invalid));
+    }
 }

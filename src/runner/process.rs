@@ -1,20 +1,21 @@
 //! The parent's handle on a worker process. Dropping it kills the worker.
 
-use super::protocol::{Channel, Reply, Request, WORKER_VARIABLE, take_output, trim_output};
-use super::sanitize::Tool;
+use super::Unavailable;
+use super::protocol::{Channel, Job, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output, trim_output};
+use super::settle::Observed;
 use crate::backend::Device;
-use crate::data::Api;
 use crate::execute::Options;
 use crate::manifest::ManifestFile;
 use crate::outcome::{Failure, Outcome, Reason};
 use crate::{os, snapshot};
-use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
+use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, fstat, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,12 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// Drivers leak. A worker that has grown by this much since its first cases is replaced.
 const MOST_GROWTH: usize = 192 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Run(Api),
-    /// Needs no driver.
-    Compile,
-}
+/// Makes the command that starts the given program under a tool.
+pub type Wrapper<'a> = &'a dyn Fn(&Path) -> Command;
 
 pub struct Worker {
     pub role: Role,
@@ -37,58 +34,60 @@ pub struct Worker {
     pub device: Option<usize>,
     /// How many cases it has answered.
     pub cases_run: usize,
-    pub untidy: bool,
+    /// It has died, hangs or may be damaged, and takes no more cases.
+    pub is_spent: bool,
+    is_untidy: bool,
     child: Option<Child>,
     channel: Channel,
     output: File,
     devices: Option<Vec<Device>>,
+    /// The file of its last job.
     file: Option<Arc<ManifestFile>>,
-    first_size: Option<usize>,
+    first_resident_bytes: Option<usize>,
 }
 
+/// Why no reply came.
 enum Silence {
     Died(String),
     TimedOut,
 }
 
 impl Worker {
-    pub fn start(role: Role, tool: Option<&Tool>) -> Result<Self, String> {
-        let start = || -> io::Result<Self> {
-            let (ours, theirs) = UnixStream::pair()?;
-            ours.set_read_timeout(Some(Duration::from_millis(50)))?;
-            ours.set_write_timeout(Some(PATIENCE))?;
-            let output = File::from(memfd_create("kerncase-output", MemfdFlags::CLOEXEC)?);
-            fcntl_setfl(&output, OFlags::APPEND)?;
-            // Once the file has been replaced, only this link leads to the same program.
-            let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
-            let mut command = tool.map_or(Command::new(&program), |tool| tool.command(&program));
-            for (name, value) in snapshot::WORKER_ENVIRONMENT {
-                match value {
-                    Some(value) => command.env(name, value),
-                    None => command.env_remove(name),
-                };
-            }
-            command.env(WORKER_VARIABLE, if let Role::Run(api) = role { api.to_string() } else { "compile".into() });
-            command
-                .stdin(OwnedFd::from(theirs))
-                .stdout(output.try_clone()?)
-                .stderr(output.try_clone()?)
-                .process_group(0);
-            let (child, channel) = (Some(command.spawn()?), Channel::new(ours));
-            Ok(Self {
-                role,
-                device: None,
-                cases_run: 0,
-                untidy: false,
-                child,
-                channel,
-                output,
-                devices: None,
-                file: None,
-                first_size: None,
-            })
-        };
-        start().map_err(|error| format!("cannot start a worker process: {error}"))
+    pub fn start(role: Role, wrapper: Option<Wrapper>) -> Result<Self, String> {
+        Self::spawn(role, wrapper).map_err(|error| format!("cannot start a worker process: {error}"))
+    }
+
+    fn spawn(role: Role, wrapper: Option<Wrapper>) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(Duration::from_millis(50)))?;
+        ours.set_write_timeout(Some(PATIENCE))?;
+        let output = File::from(memfd_create("kerncase-output", MemfdFlags::CLOEXEC)?);
+        fcntl_setfl(&output, OFlags::APPEND)?;
+        // Once the file has been replaced, only this link leads to the same program.
+        let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
+        let mut command = wrapper.map_or(Command::new(&program), |wrap| wrap(&program));
+        for (name, value) in snapshot::WORKER_ENVIRONMENT {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let summons = Summons { role, socket: fstat(&theirs)?.st_ino };
+        command.env(WORKER_VARIABLE, serde_json::to_string(&summons)?).process_group(0);
+        command.stdin(OwnedFd::from(theirs)).stdout(output.try_clone()?).stderr(output.try_clone()?);
+        Ok(Self {
+            role,
+            device: None,
+            cases_run: 0,
+            is_spent: false,
+            is_untidy: false,
+            child: Some(command.spawn()?),
+            channel: Channel::new(ours),
+            output,
+            devices: None,
+            file: None,
+            first_resident_bytes: None,
+        })
     }
 
     /// A worker that cannot be written to has died, which the next read reports.
@@ -127,32 +126,34 @@ impl Worker {
         take_output(&self.output)
     }
 
-    fn expect<T>(&mut self, doing: &str, pick: impl Fn(Reply) -> Option<Result<T, String>>) -> Result<T, String> {
-        let how = match self.receive(PATIENCE).map(pick) {
-            Ok(Some(answer)) => return answer,
-            Ok(None) => "gave a wrong answer".into(),
+    /// The error for a reply that did not come, or is not the one that was due.
+    fn complaint(&self, reply: Result<Reply, Silence>, doing: &str) -> String {
+        let how = match reply {
+            Ok(_) => "gave a wrong answer".into(),
             Err(Silence::Died(how)) => how,
             Err(Silence::TimedOut) => "hung".into(),
         };
-        Err(format!("a worker process {how} while {doing}\n{}", self.take_output()).trim_end().to_owned())
+        format!("a worker process {how} while {doing}\n{}", self.take_output()).trim_end().to_owned()
     }
 
-    pub fn devices(&mut self) -> Result<Vec<Device>, String> {
-        if self.devices.is_none() {
-            self.devices =
-                Some(self.expect("starting the driver", |reply| {
-                    if let Reply::Devices(it) = reply { Some(it) } else { None }
-                })?);
+    pub fn devices(&mut self) -> Result<Vec<Device>, Unavailable> {
+        if let Some(devices) = &self.devices {
+            return Ok(devices.clone());
         }
-        Ok(self.devices.clone().unwrap_or_default())
+        match self.receive(PATIENCE) {
+            Ok(Reply::Devices(devices)) => Ok(self.devices.insert(devices?).clone()),
+            other => Err(Unavailable::Broken(self.complaint(other, "starting the driver"))),
+        }
     }
 
     fn ask(&mut self, request: &Request, doing: &str) -> Result<(), String> {
         self.send(request);
-        if self.devices.is_none() {
-            self.devices()?;
+        // The list of devices comes before any answer.
+        self.devices().map_err(|why| why.to_string())?;
+        match self.receive(PATIENCE) {
+            Ok(Reply::Done(done)) => done,
+            other => Err(self.complaint(other, doing)),
         }
-        self.expect(doing, |reply| if let Reply::Done(done) = reply { Some(done) } else { None })
     }
 
     pub fn open(&mut self, device: usize) -> Result<(), String> {
@@ -164,42 +165,56 @@ impl Worker {
     }
 
     pub fn tidy(&mut self) -> Result<(), String> {
-        if std::mem::take(&mut self.untidy) { self.ask(&Request::Tidy, "saving programs") } else { Ok(()) }
+        if std::mem::take(&mut self.is_untidy) { self.ask(&Request::Tidy, "saving programs") } else { Ok(()) }
     }
 
-    /// Starts these cases of one file. Each has an [`Self::outcome`], up to the first that is damaging.
+    /// Starts these cases of one file. Each has an [`Self::outcome`], until the worker [`Self::is_spent`].
     pub fn run(&mut self, file: &Arc<ManifestFile>, cases: Vec<usize>, options: &Options) {
         let is_known = self.file.replace(file.clone()).is_some_and(|last| Arc::ptr_eq(&last, file));
-        self.send(&Request::Run { file: (!is_known).then(|| file.clone()), cases, options: options.clone() });
+        let mut options = options.clone();
+        if !file.overrides.is_empty() {
+            // No case would own a snapshot of values that the manifest does not have.
+            options.update = snapshot::Update::Nothing;
+        }
+        self.send(&Request::Run(Job { file: (!is_known).then(|| file.clone()), cases, options }));
     }
 
-    pub fn outcome(&mut self, timeout: Duration) -> Outcome {
+    pub fn outcome(&mut self, timeout: Duration) -> Observed {
         let started = Instant::now();
         let too_slow = || {
-            Failure::new(
-                Reason::Timeout,
-                format!("it did not end within its timeout of {}", humantime::format_duration(timeout)),
-            )
-        };
-        let failure = match self.receive(timeout) {
-            Ok(Reply::Outcome { outcome, untidy })
-                if outcome.duration() <= timeout || outcome.reason < Some(Reason::Timeout) && outcome.is_bad() =>
-            {
-                (self.untidy, self.cases_run) = (untidy, self.cases_run + 1);
-                return *outcome;
-            }
-            Ok(_) | Err(Silence::TimedOut) => too_slow(),
-            Err(Silence::Died(how)) => Failure::new(Reason::Crash, format!("the process that ran it {how}")),
+            let limit = humantime::format_duration(timeout);
+            Failure::new(Reason::Timeout, format!("it did not end within its timeout of {limit}"))
         };
         self.cases_run += 1;
-        Outcome { output: self.take_output(), seconds: started.elapsed().as_secs_f64(), ..failure.into() }
+        let failure = match self.receive(timeout) {
+            Ok(Reply::Outcome { outcome, is_untidy, is_last }) => {
+                (self.is_untidy, self.is_spent) = (is_untidy, is_last);
+                let outranks_timeout = outcome.is_bad() && outcome.reason < Some(Reason::Timeout);
+                if outcome.duration() <= timeout || outranks_timeout {
+                    return Observed::from(*outcome);
+                }
+                too_slow()
+            }
+            Err(Silence::TimedOut) => too_slow(),
+            Err(Silence::Died(how)) => Failure::new(Reason::Crash, format!("the process that ran it {how}")),
+            wrong => Failure::new(Reason::Error, self.complaint(wrong, "running the case")),
+        };
+        self.is_spent = true;
+        Outcome { output: self.take_output(), seconds: started.elapsed().as_secs_f64(), ..failure.into() }.into()
+    }
+
+    fn read_proc(&self, name: &str) -> Option<String> {
+        std::fs::read_to_string(format!("/proc/{}/{name}", self.child.as_ref()?.id())).ok()
+    }
+
+    pub fn has_loaded(&self, library: &Path) -> bool {
+        self.read_proc("maps").is_some_and(|maps| maps.contains(&*library.to_string_lossy()))
     }
 
     pub fn has_grown(&mut self) -> bool {
-        let statm =
-            self.child.as_ref().and_then(|child| std::fs::read_to_string(format!("/proc/{}/statm", child.id())).ok());
-        let resident = statm.and_then(|text| text.split(' ').nth(1)?.parse::<usize>().ok()).unwrap_or(0) * 4096;
-        resident > *self.first_size.get_or_insert(resident) + MOST_GROWTH
+        let pages = self.read_proc("statm").and_then(|text| text.split(' ').nth(1)?.parse::<usize>().ok());
+        let resident = pages.unwrap_or(0) * os::page_size();
+        resident > *self.first_resident_bytes.get_or_insert(resident) + MOST_GROWTH
     }
 }
 

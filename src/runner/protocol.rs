@@ -4,10 +4,12 @@
 //! with one `Outcome` for each case. After an outcome that may have damaged it, it exits. Its standard output and
 //! error are one file in memory, since kernels print there.
 
+use super::Unavailable;
 use crate::backend::Device;
+use crate::data::Api;
 use crate::execute::Options;
 use crate::manifest::ManifestFile;
-use crate::outcome::{Outcome, Reason};
+use crate::outcome::Outcome;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
@@ -16,21 +18,41 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-/// Its value is the worker's role.
+/// Its value is a [`Summons`] in JSON.
 pub const WORKER_VARIABLE: &str = "KERNCASE_WORKER";
 
 const MOST_OUTPUT: u64 = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Run(Api),
+    /// Needs no driver.
+    Compile,
+}
+
+/// Tells a new process that it is a worker.
+#[derive(Serialize, Deserialize)]
+pub struct Summons {
+    pub role: Role,
+    /// The inode of the socket on its standard input. A process that merely inherits the variable has another.
+    pub socket: u64,
+}
+
+/// Some cases of one manifest, and how to run them.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    /// The text, the project's defaults and the parameters' overrides. Left out if the worker's last job had the same.
+    pub file: Option<Arc<ManifestFile>>,
+    /// The cases' numbers within the file.
+    pub cases: Vec<usize>,
+    pub options: Options,
+}
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Makes a context on the device with this index.
     Open(usize),
-    /// Without a file, the cases are from the last one.
-    Run {
-        file: Option<Arc<ManifestFile>>,
-        cases: Vec<usize>,
-        options: Options,
-    },
+    Run(Job),
     Tidy,
     /// Fills the cache with these cases' programs. It has no answer.
     Compile {
@@ -42,14 +64,15 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    Devices(Result<Vec<Device>, String>),
+    Devices(Result<Vec<Device>, Unavailable>),
     Done(Result<(), String>),
-    Outcome { outcome: Box<Outcome>, untidy: bool },
-}
-
-/// Whether a worker can no longer be trusted after this outcome.
-pub fn is_damaging(outcome: &Outcome) -> bool {
-    matches!(outcome.reason, Some(Reason::Crash | Reason::Timeout | Reason::OutOfBounds))
+    Outcome {
+        outcome: Box<Outcome>,
+        /// The worker has something to do on [`Request::Tidy`].
+        is_untidy: bool,
+        /// The worker exits now, and leaves the rest of the job undone.
+        is_last: bool,
+    },
 }
 
 pub struct Channel {

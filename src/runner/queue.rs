@@ -126,6 +126,37 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
     #[test]
+    fn batches_keep_to_one_program_one_file_and_their_size() {
+        // Each case as its program and file; then the batches that one worker gets, with three to a batch.
+        type Row<'a> = (&'a str, &'a [(u64, usize)], &'a [&'a [usize]]);
+        let rows: [Row; 3] = [
+            ("a program is finished first", &[(1, 0), (2, 0), (1, 0)], &[&[0, 2], &[1]]),
+            ("a request has one file", &[(1, 0), (1, 0), (1, 1)], &[&[0, 1], &[2]]),
+            ("a long run is cut", &[(1, 0); 4], &[&[0, 1, 2], &[3]]),
+        ];
+        for (behaviour, cases, want) in rows {
+            let items = (0..).zip(cases).map(|(case, &(program, file))| Item { case, program, file, bytes: 1 });
+            let (queue, mut last, mut got) = (Queue::new(items, 1, 100, 3), None, Vec::new());
+            while let Some(batch) = queue.take(0, last) {
+                got.push(batch.items.iter().map(|item| item.case).collect::<Vec<_>>());
+                last = Some(batch.group);
+                let done = batch.items.len();
+                queue.finish(batch, done);
+            }
+            assert_eq!(got, want, "{behaviour}");
+        }
+    }
+
+    #[test]
+    fn a_second_worker_takes_another_program_and_a_closed_queue_gives_nothing() {
+        let items = [1, 1, 2, 3].into_iter().zip(0..).map(|(program, case)| Item { case, program, file: 0, bytes: 1 });
+        let queue = Queue::new(items, 1, 100, 1);
+        assert_eq!([queue.take(0, None), queue.take(0, None)].map(|batch| batch.unwrap().items[0].case), [0, 2]);
+        queue.close();
+        assert!(queue.take(0, None).is_none());
+    }
+
+    #[test]
     fn every_case_runs_once_and_never_past_the_memory() {
         let mut random = fastrand::Rng::with_seed(6);
         let item = |case| Item { case, program: random.u64(..7), file: case / 40, bytes: random.usize(..70) };

@@ -1,9 +1,12 @@
 //! Runs a case under Oclgrind or compute-sanitizer.
 //!
 //! Each case gets a process of its own for each tool, since a tool's log is complete only when that has ended.
+//! The log is a file apart, so nothing that a kernel prints can crowd out a finding or pass for one.
 
-use super::Planned;
-use super::process::{Role, Worker};
+use super::process::Worker;
+use super::protocol::Role;
+use super::settle::Observed;
+use super::{Planned, Unavailable};
 use crate::backend::Device;
 use crate::backend::source::relabel;
 use crate::data::Api;
@@ -14,17 +17,32 @@ use crate::outcome::{Failure, Outcome, Reason};
 use crate::snapshot::Update;
 use regex_lite::{Captures, Regex};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// A sanitizer makes a kernel many times slower.
 const SLOWDOWN: u32 = 10;
 
-pub enum Tool {
+/// compute-sanitizer's tools, each with an option that only some versions have.
+const CUDA_TOOLS: [(&str, Option<[&str; 2]>); 4] = [
+    // Without padding, an access past the end of one buffer may land in the next and go unseen.
+    ("memcheck", Some(["--padding", "4096"])),
+    ("racecheck", None),
+    ("initcheck", Some(["--initcheck-address-space", "all"])),
+    ("synccheck", None),
+];
+
+enum Tool {
     /// Its runtime library, which stands in for OpenCL's. The `oclgrind` command would only preload it,
     /// which misses a program that opens OpenCL by name.
-    Oclgrind(PathBuf),
-    ComputeSanitizer(PathBuf, &'static str),
+    Oclgrind {
+        library: PathBuf,
+    },
+    ComputeSanitizer {
+        program: PathBuf,
+        options: Vec<&'static str>,
+    },
 }
 
 fn on_path(name: &str, more: &[&str]) -> Option<PathBuf> {
@@ -33,44 +51,63 @@ fn on_path(name: &str, more: &[&str]) -> Option<PathBuf> {
     folders.find_map(|folder| folder.join(name).canonicalize().ok())
 }
 
+fn oclgrind_library() -> Result<PathBuf, String> {
+    let program =
+        on_path("oclgrind", &[]).ok_or("oclgrind is not on the PATH; install it (Debian and Ubuntu: oclgrind)")?;
+    let folders =
+        ["../lib/oclgrind", "../lib64/oclgrind", "../lib", "../lib64"].map(|folder| program.with_file_name(folder));
+    let library = folders.iter().find_map(|folder| folder.join("liboclgrind-rt.so").canonicalize().ok());
+    library.ok_or(format!("there is no liboclgrind-rt.so near {}", program.display()))
+}
+
+fn find_compute_sanitizer() -> Result<Vec<Tool>, String> {
+    let program = on_path("compute-sanitizer", &["/usr/local/cuda/bin"]);
+    let program = program.ok_or("compute-sanitizer is not on the PATH; it comes with the CUDA toolkit")?;
+    let help = Command::new(&program).arg("--help").stdin(Stdio::null()).output();
+    let help = help.map_err(|error| format!("{} does not start: {error}", program.display()))?;
+    let tool = |options| Tool::ComputeSanitizer { program: program.clone(), options };
+    Ok(cuda_options(&String::from_utf8_lossy(&help.stdout)).map(tool).into())
+}
+
+/// The options for each of compute-sanitizer's tools, as far as its `help` lists them.
+fn cuda_options(help: &str) -> [Vec<&'static str>; 4] {
+    CUDA_TOOLS.map(|(tool, extra)| {
+        let known = extra.filter(|[name, _]| help.split_whitespace().any(|word| word == *name));
+        ["--tool", tool].into_iter().chain(known.into_iter().flatten()).collect()
+    })
+}
+
 impl Tool {
-    fn all(api: Api) -> Result<Vec<Self>, String> {
-        if api == Api::Cuda {
-            let program = on_path("compute-sanitizer", &["/usr/local/cuda/bin"]);
-            let program = program.ok_or("compute-sanitizer is not on the PATH; it comes with the CUDA toolkit")?;
-            return Ok(["memcheck", "racecheck", "initcheck", "synccheck"]
-                .map(|it| Self::ComputeSanitizer(program.clone(), it))
-                .into());
+    /// The tools that a case on this API runs under, in order.
+    fn all(api: Api) -> Result<&'static [Self], String> {
+        type Found = LazyLock<Result<Vec<Tool>, String>>;
+        static OPENCL: Found = LazyLock::new(|| Ok(vec![Tool::Oclgrind { library: oclgrind_library()? }]));
+        static CUDA: Found = LazyLock::new(find_compute_sanitizer);
+        match api {
+            Api::OpenCl => &OPENCL,
+            Api::Cuda => &CUDA,
         }
-        let program =
-            on_path("oclgrind", &[]).ok_or("oclgrind is not on the PATH; install it (Debian and Ubuntu: oclgrind)")?;
-        let folders =
-            ["../lib/oclgrind", "../lib64/oclgrind", "../lib", "../lib64"].map(|folder| program.with_file_name(folder));
-        let library = folders.iter().find_map(|folder| folder.join("liboclgrind-rt.so").canonicalize().ok());
-        Ok(vec![Self::Oclgrind(library.ok_or(format!("there is no liboclgrind-rt.so near {}", program.display()))?)])
+        .as_deref()
+        .map_err(String::clone)
     }
 
-    pub fn command(&self, worker: &Path) -> Command {
+    fn command(&self, worker: &Path, log: &Path, device: Option<&Device>) -> Command {
         match self {
-            Self::Oclgrind(library) => {
+            Self::Oclgrind { library } => {
                 let mut command = Command::new(worker);
-                command.env("OPENCL_DYLIB_PATH", library).env_remove("OCLGRIND_LOG").env("OCLGRIND_MAX_ERRORS", "120");
-                command.env("OCLGRIND_DATA_RACES", "1").env("OCLGRIND_UNINITIALIZED", "1");
+                command.env("OPENCL_DYLIB_PATH", library).env("OCLGRIND_LOG", log).env("OCLGRIND_MAX_ERRORS", "120");
+                command.env("OCLGRIND_DATA_RACES", "1").env("OCLGRIND_UNINITIALIZED", "1").env_remove("OCLGRIND_QUICK");
+                // The optimizer removes some of the very accesses that are at fault.
+                command.env("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable");
                 command.env("OCLGRIND_GLOBAL_MEM_SIZE", (2u64 << 30).to_string());
+                command.envs(device.map(|device| ("OCLGRIND_LOCAL_MEM_SIZE", device.sizes.local_bytes.to_string())));
                 command
             }
-            Self::ComputeSanitizer(program, tool) => {
+            Self::ComputeSanitizer { program, options } => {
                 let mut command = Command::new(program);
-                command.args([
-                    "--tool",
-                    tool,
-                    "--print-limit",
-                    "100",
-                    "--report-api-errors",
-                    "no",
-                    "--show-backtrace",
-                    "device",
-                ]);
+                command.args(options).args(["--print-limit", "100", "--report-api-errors", "no"]);
+                // It expands `%` in the name of the log.
+                command.args(["--show-backtrace", "device", "--log-file", &log.to_string_lossy().replace('%', "%%")]);
                 command.arg(worker);
                 command
             }
@@ -78,24 +115,17 @@ impl Tool {
     }
 
     /// Whether its log holds a finding. An error says that the tool did not do its job.
-    fn has_findings(&self, log: &str) -> Result<bool, String> {
+    fn has_findings(&self, log: &str) -> Result<bool, &'static str> {
         match self {
-            Self::Oclgrind(_) if log.contains("OCLGRIND FATAL ERROR") => Err("Oclgrind cannot run this kernel".into()),
-            Self::Oclgrind(_) => {
-                Ok(log.lines().any(|line| line.trim_start().starts_with("Kernel: ") && line.starts_with('\t')))
+            Self::Oclgrind { .. } if log.contains("OCLGRIND FATAL ERROR") => Err("Oclgrind cannot run this kernel"),
+            Self::Oclgrind { .. } => Ok(log.lines().any(|line| line.starts_with("\tKernel: "))),
+            Self::ComputeSanitizer { .. } if log.contains("Device not supported") => {
+                Err("compute-sanitizer does not support this device")
             }
-            Self::ComputeSanitizer(..) => {
+            Self::ComputeSanitizer { .. } => {
                 let summary =
                     log.lines().rev().find_map(|line| line.strip_prefix("=========")?.split_once("SUMMARY: "));
-                let was_cut = log.starts_with("=========") && log.ends_with("left out]\n");
-                match summary {
-                    _ if log.contains("Device not supported") => {
-                        Err("compute-sanitizer does not support this device".into())
-                    }
-                    Some((_, counts)) => Ok(!counts.starts_with("0 ")),
-                    None if was_cut && log.contains("=========     at ") => Ok(true),
-                    None => Err("compute-sanitizer gave no summary".into()),
-                }
+                summary.map(|(_, counts)| !counts.starts_with("0 ")).ok_or("compute-sanitizer gave no summary")
             }
         }
     }
@@ -135,69 +165,102 @@ fn one_of_each(log: &str) -> String {
     if kinds.is_empty() { log.to_owned() } else { kinds.values().map(told).collect::<Vec<_>>().join("\n") }
 }
 
-/// The devices that the API's sanitizer offers. An error says that it is missing or did not start.
-pub fn devices(api: Api) -> Result<Vec<Device>, String> {
-    // With no GPU there is nothing to sanitize, and that is the thing to say.
-    if api == Api::Cuda {
-        let devices = Worker::start(Role::Run(api), None)?.devices()?;
-        return Tool::all(api).map(|_| devices).map_err(|why| format!("{CANNOT}: {why}"));
-    }
-    let start = || {
-        let devices = Worker::start(Role::Run(api), Tool::all(api)?.first())?.devices()?;
-        // A library that cannot be loaded is silently passed over for the system's OpenCL.
-        let is_oclgrind = devices.iter().all(|device| device.name.contains("Oclgrind"));
-        if is_oclgrind { Ok(devices) } else { Err("Oclgrind's library did not load".to_owned()) }
-    };
-    start().map_err(|why| format!("{CANNOT}: {why}"))
+fn cannot_sanitize(why: impl std::fmt::Display) -> String {
+    format!("cannot sanitize: {why}")
 }
 
-/// How the message of a missing sanitizer begins.
-pub const CANNOT: &str = "cannot sanitize";
+pub fn check_installed(api: Api) -> Result<(), Unavailable> {
+    Tool::all(api).map(drop).map_err(|why| Unavailable::Broken(cannot_sanitize(why)))
+}
 
-pub fn run(case: &Planned, device: &Device, options: &Options, timeout: Duration) -> Outcome {
+/// The device that Oclgrind offers.
+pub fn simulator() -> Result<Device, Unavailable> {
+    let ask = || -> Result<Device, String> {
+        let library = oclgrind_library()?;
+        let tool = Tool::Oclgrind { library: library.clone() };
+        let wrapper = |worker: &Path| tool.command(worker, "/dev/null".as_ref(), None);
+        let mut worker = Worker::start(Role::Run(Api::OpenCl), Some(&wrapper))?;
+        let device = worker.devices().map_err(|why| why.to_string())?.pop();
+        // A library that cannot be loaded is silently passed over for the system's OpenCL.
+        device.filter(|_| worker.has_loaded(&library)).ok_or_else(|| format!("{} did not load", library.display()))
+    };
+    ask().map_err(|why| Unavailable::Broken(cannot_sanitize(why)))
+}
+
+pub fn run(case: &Planned, device: &Device, options: &Options, timeout: Duration) -> Observed {
     // A simulator's results are no baseline for real devices.
     let options = Options { update: Update::Nothing, ..options.clone() };
-    let under = |tool: &Tool| -> Result<Outcome, String> {
-        let mut worker = Worker::start(Role::Run(device.api), Some(tool))?;
-        worker.open(device.index)?;
-        worker.run(&case.file, vec![case.index], &options);
-        let outcome = worker.outcome(timeout.saturating_mul(SLOWDOWN));
-        if outcome.reason != Some(Reason::Timeout) {
-            worker.wait(Duration::from_secs(60));
-        }
-        let log = outcome.output.clone() + &worker.take_output();
-        match tool.has_findings(&log) {
-            Ok(true) => {
-                let document = Document::parse(case.file.clone()).ok();
-                let resolved =
-                    document.and_then(|document| document.resolve(case.index, device.api, Some(device.sizes)).ok());
-                let log = resolved.map_or(log.clone(), |case| with_true_places(&log, &case.kernel));
+    run_under_all(case, device, &options, timeout.saturating_mul(SLOWDOWN))
+        .unwrap_or_else(|why| Outcome::from(Failure::new(Reason::Error, cannot_sanitize(why))).into())
+}
 
-                Ok(Outcome { seconds: outcome.seconds, ..Failure::new(Reason::Sanitizer, one_of_each(&log)).into() })
-            }
-            Err(why) if !outcome.is_bad() || outcome.reason >= Some(Reason::OutOfBounds) => {
-                Err(format!("{why}\n{log}"))
-            }
-            _ => Ok(Outcome { output: log, ..outcome }),
+/// The first finding, or else the first failure, or else a pass.
+fn run_under_all(case: &Planned, device: &Device, options: &Options, timeout: Duration) -> Result<Observed, String> {
+    let mut runs = Vec::new();
+    for tool in Tool::all(device.api)? {
+        let observed = run_under(tool, case, device, options, timeout)?;
+        let would_recur = matches!(observed.outcome.reason, Some(Reason::Build | Reason::Signature | Reason::Timeout));
+        if observed.finding.is_some() || would_recur {
+            return Ok(observed);
         }
+        runs.push(observed);
+    }
+    Ok(runs.swap_remove(runs.iter().position(|run| run.outcome.is_bad()).unwrap_or(0)))
+}
+
+fn run_under(
+    tool: &Tool,
+    case: &Planned,
+    device: &Device,
+    options: &Options,
+    timeout: Duration,
+) -> Result<Observed, String> {
+    let log_file =
+        tempfile::NamedTempFile::new().map_err(|error| format!("cannot make a file for the log: {error}"))?;
+    let wrapper = |worker: &Path| tool.command(worker, log_file.path(), Some(device));
+    let read_log = || std::fs::read(log_file.path()).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let mut worker = Worker::start(Role::Run(device.api), Some(&wrapper))?;
+    worker.open(device.index).map_err(|why| format!("{why}\n{}", read_log().unwrap_or_default()))?;
+    worker.run(&case.file, vec![case.index], options);
+    let mut observed = worker.outcome(timeout);
+    if observed.outcome.reason != Some(Reason::Timeout) {
+        worker.wait(Duration::from_secs(60));
+    }
+    observed.outcome.output += &worker.take_output();
+    let log = read_log().map_err(|error| format!("cannot read the log: {error}"))?;
+    // A kernel that never ran to its end leaves a tool nothing to sum up.
+    let was_stopped = observed.outcome.is_bad() && observed.outcome.reason <= Some(Reason::Timeout);
+    match tool.has_findings(&log) {
+        Ok(true) => observed.finding = Some(finding(&log, case, device)),
+        Ok(false) => {}
+        Err(_) if was_stopped => observed.outcome.output += &log,
+        Err(why) => return Err(format!("{why}\n{log}{}", observed.outcome.output)),
+    }
+    Ok(observed)
+}
+
+fn finding(log: &str, planned: &Planned, device: &Device) -> Failure {
+    let document = Document::parse(planned.file.clone());
+    let log = match document.and_then(|document| document.resolve(planned.index, device.api, Some(device.sizes))) {
+        Ok(case) => with_true_places(log, &case.kernel),
+        Err(_) => log.to_owned(),
     };
-    // A tool's finding explains more than the wrong result that an earlier tool saw.
-    let all = || {
-        let mut outcomes = Vec::new();
-        for tool in Tool::all(device.api)? {
-            match under(&tool)? {
-                found
-                    if matches!(
-                        found.reason,
-                        Some(Reason::Sanitizer | Reason::Build | Reason::Signature | Reason::Timeout)
-                    ) =>
-                {
-                    return Ok(found);
-                }
-                other => outcomes.push(other),
-            }
-        }
-        Ok(outcomes.swap_remove(outcomes.iter().position(Outcome::is_bad).unwrap_or(0)))
-    };
-    all().unwrap_or_else(|why: String| Failure::new(Reason::Launch, format!("{CANNOT}: {why}")).into())
+    Failure::new(Reason::Sanitizer, one_of_each(&log))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compute_sanitizer_gets_only_the_options_that_it_lists() {
+        let [memcheck, _, initcheck, _] = cuda_options("  --tool arg (=memcheck)\n  --padding arg (=0)  Size in bytes");
+        assert_eq!(
+            (memcheck.join(" "), initcheck.join(" ")),
+            ("--tool memcheck --padding 4096".into(), "--tool initcheck".into())
+        );
+        let [memcheck, _, initcheck, _] = cuda_options("  --initcheck-address-space arg (=global)");
+        assert_eq!(memcheck.join(" "), "--tool memcheck");
+        assert_eq!(initcheck.join(" "), "--tool initcheck --initcheck-address-space all");
+    }
 }

@@ -1,14 +1,15 @@
 //! Runs an assignment: a thread for each worker process, which replaces it when it dies, hangs or is damaged.
 
 use super::assign::{Assignment, Lane};
-use super::process::{Role, Worker};
-use super::protocol::{Request, is_damaging};
+use super::process::Worker;
+use super::protocol::{Request, Role};
 use super::queue::{Batch, Item, Queue};
+use super::settle::{LoneRerun, Observed, settle};
 use super::{Planned, Runner, Settings, sanitize};
 use crate::backend::Device;
 use crate::data::Api;
 use crate::execute::Options;
-use crate::outcome::{Failure, Outcome, Reason, Status};
+use crate::outcome::{Failure, Outcome, Reason};
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
@@ -16,16 +17,17 @@ use std::time::Duration;
 /// Enough cases that a request's cost is shared, and few enough that other workers can take over the rest.
 const BATCH: usize = 16;
 
-/// One worker's view of a lane.
-struct Slot<'a> {
+/// The thread that feeds one worker from a lane's queue.
+struct Feeder<'a> {
     runner: &'a Runner,
+    assignment: &'a Assignment<'a>,
+    settings: &'a Settings,
     lane: &'a Lane<'a>,
     queue: &'a Queue,
-    /// The queues that a failure closes.
-    stops: &'a [Queue],
+    /// Every queue under way, which `--fail-fast` closes.
+    queues: &'a [Queue],
     /// Its device's place in the lane.
-    nth: usize,
-    options: &'a Options,
+    nth_device: usize,
     outcomes: Sender<Outcome>,
 }
 
@@ -37,41 +39,40 @@ impl Runner {
             return;
         }
         let options = Options { run: fastrand::u64(..), sanitized: self.sanitized, ..settings.options.clone() };
+        let settings = Settings { options, ..settings.clone() };
         // Nothing else may use the machine while a case is timed.
-        let at_once = if options.bench.is_some() { 1 } else { assignment.lanes.len().max(1) };
+        let at_once = if settings.options.bench.is_some() { 1 } else { assignment.lanes.len().max(1) };
         for lanes in assignment.lanes.chunks(at_once) {
-            let batch = if settings.fail_fast || self.sanitized { 1 } else { BATCH };
-            let queues: Vec<Queue> = lanes.iter().map(|lane| lane.queue(batch)).collect();
-            let stops = if settings.fail_fast { &queues[..] } else { &[] };
-            let mut compilers = Vec::new();
-            std::thread::scope(|scope| {
-                let (outcomes, received) = channel();
-                for (lane, queue) in lanes.iter().zip(&queues) {
-                    let firsts = queue.firsts();
-                    for nth in (0..lane.workers(settings, firsts.len())).map(|worker| worker % lane.devices.len()) {
-                        let slot = Slot {
-                            runner: self,
-                            lane,
-                            queue,
-                            stops,
-                            nth,
-                            options: &options,
-                            outcomes: outcomes.clone(),
-                        };
-                        scope.spawn(move || slot.work());
-                    }
-                    compilers.extend(lane.compile_ahead(&firsts, &options));
-                }
-                drop(outcomes);
-                received.into_iter().for_each(&mut *report);
-            });
+            self.run_lanes(lanes, assignment, &settings, report);
         }
+    }
+
+    fn run_lanes(&self, lanes: &[Lane], assignment: &Assignment, settings: &Settings, report: &mut dyn FnMut(Outcome)) {
+        let batch = if settings.fail_fast || self.sanitized { 1 } else { BATCH };
+        let queues: &[Queue] = &lanes.iter().map(|lane| lane.queue(batch)).collect::<Vec<_>>();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut compilers = Vec::new();
+        std::thread::scope(|scope| {
+            let (sender, received) = channel();
+            for (lane, queue) in lanes.iter().zip(queues) {
+                let firsts = queue.firsts();
+                for worker in 0..lane.workers(settings, firsts.len(), cores) {
+                    let (nth_device, outcomes) = (worker % lane.devices.len(), sender.clone());
+                    let feeder =
+                        Feeder { runner: self, assignment, settings, lane, queue, queues, nth_device, outcomes };
+                    scope.spawn(move || feeder.work());
+                }
+                compilers.extend(lane.compile_ahead(&firsts, &settings.options));
+            }
+            drop(sender);
+            received.into_iter().for_each(report);
+        });
     }
 }
 
 impl Lane<'_> {
     fn queue(&self, batch: usize) -> Queue {
-        let device = self.devices[0];
+        let device = &self.devices[0];
         let item = |(case, planned): (usize, &&Planned)| {
             let build =
                 planned.builds.iter().find(|build| build.api == device.api).expect("it was assigned by its builds");
@@ -82,9 +83,9 @@ impl Lane<'_> {
         Queue::new(self.cases.iter().enumerate().map(item), self.devices.len(), memory, batch)
     }
 
-    fn workers(&self, settings: &Settings, programs: usize) -> usize {
-        let (device, cases) = (self.devices[0], self.cases.len());
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    /// How many workers to start, for all of its devices together.
+    fn workers(&self, settings: &Settings, programs: usize, cores: usize) -> usize {
+        let (device, cases) = (&self.devices[0], self.cases.len());
         let useful = match (settings.jobs, device.api) {
             _ if settings.options.bench.is_some() => return 1,
             (Some(jobs), _) => jobs,
@@ -98,7 +99,7 @@ impl Lane<'_> {
 
     /// Starts NVRTC on all cores. It has a process of its own, so that a compiler that dies takes no case with it.
     fn compile_ahead(&self, firsts: &[usize], options: &Options) -> Option<Worker> {
-        let device = self.devices[0];
+        let device = &self.devices[0];
         if device.api != Api::Cuda || firsts.len() < 2 || options.bench.is_some() {
             return None;
         }
@@ -111,28 +112,30 @@ impl Lane<'_> {
     }
 }
 
-impl Slot<'_> {
+impl Feeder<'_> {
     fn device(&self) -> &Device {
-        self.lane.devices[self.nth]
+        &self.lane.devices[self.nth_device]
     }
 
     fn work(self) {
         let (api, index) = (self.device().api, self.device().index);
         // A worker that is ready before it takes a case leaves no case waiting for its start.
         let mut worker =
-            (!self.runner.sanitized).then(|| self.opened(self.runner.worker(api, Some(index))).ok()).flatten();
-        let mut last = None;
-        while let Some(batch) = self.queue.take(self.nth, last) {
+            if self.runner.sanitized { None } else { self.opened(self.runner.worker(api, Some(index))).ok() };
+        let mut last_group = None;
+        while let Some(batch) = self.queue.take(self.nth_device, last_group) {
             let done = self.run_batch(&mut worker, &batch);
-            last = Some(batch.group);
+            last_group = Some(batch.group);
             self.queue.finish(batch, done);
-            worker = worker.and_then(|mut worker| (worker.tidy().is_ok() && !worker.has_grown()).then_some(worker));
+            worker.take_if(|worker| worker.tidy().is_err() || worker.has_grown());
         }
         self.runner.idle().extend(worker);
     }
 
     fn opened(&self, worker: Result<Worker, String>) -> Result<Worker, String> {
-        worker.and_then(|mut worker| worker.open(self.device().index).map(|()| worker))
+        let mut worker = worker?;
+        worker.open(self.device().index)?;
+        Ok(worker)
     }
 
     fn fresh_worker(&self) -> Result<Worker, String> {
@@ -140,86 +143,96 @@ impl Slot<'_> {
     }
 
     fn timeout(&self, case: &Planned) -> Duration {
-        // Each timing takes at least a few runs, however slow they are.
-        let runs = self.options.bench.as_ref().map_or(self.options.repeat.max(1), |_| 16);
-        let timing = self.options.bench.as_ref().map_or(Duration::ZERO, |bench| bench.budget.saturating_mul(4));
+        let options = &self.settings.options;
+        let (runs, timing) = match &options.bench {
+            // Each timing takes at least a few runs, however slow they are.
+            Some(bench) => (16, bench.budget.saturating_mul(4)),
+            None => (options.repeat.max(1), Duration::ZERO),
+        };
         case.timeout.saturating_mul(runs.try_into().unwrap_or(u32::MAX)).saturating_add(timing)
     }
 
-    /// Returns how many cases have been reported.
+    /// Returns how many cases have been reported. The worker goes back into `kept` if it can run more.
     fn run_batch(&self, kept: &mut Option<Worker>, batch: &Batch) -> usize {
         let cases: Vec<&Planned> = batch.items.iter().map(|item| self.lane.cases[item.case]).collect();
+        let options = &self.settings.options;
         if self.runner.sanitized {
-            self.report(cases[0], sanitize::run(cases[0], self.device(), self.options, self.timeout(cases[0])));
+            self.report(cases[0], sanitize::run(cases[0], self.device(), options, self.timeout(cases[0])));
             return 1;
         }
         let mut worker = match kept.take().map_or_else(|| self.fresh_worker(), Ok) {
             Ok(worker) => worker,
             Err(why) => {
-                cases.iter().for_each(|case| self.send(case, Failure::new(Reason::Launch, why.clone()).into()));
+                let error = Outcome::from(Failure::new(Reason::Error, why));
+                cases.iter().for_each(|case| self.report(case, error.clone().into()));
                 return cases.len();
             }
         };
-        worker.run(&cases[0].file, cases.iter().map(|case| case.index).collect(), self.options);
+        worker.run(&cases[0].file, cases.iter().map(|case| case.index).collect(), options);
         for (done, case) in (1..).zip(&cases) {
-            let outcome = worker.outcome(self.timeout(case));
-            if is_damaging(&outcome) {
-                let earlier = worker.cases_run - 1;
+            let mut observed = worker.outcome(self.timeout(case));
+            if worker.is_spent {
+                let earlier_cases = worker.cases_run - 1;
                 drop(worker);
-                match outcome.reason {
-                    Some(Reason::Crash) if earlier > 0 => self.run_alone(case, outcome, earlier),
-                    _ => self.report(case, outcome),
+                if observed.outcome.reason == Some(Reason::Crash) && earlier_cases > 0 {
+                    observed.lone_rerun = self.run_alone(case, earlier_cases);
                 }
+                self.report(case, observed);
                 return done;
             }
-            self.report(case, outcome);
+            self.report(case, observed);
         }
         *kept = Some(worker);
         cases.len()
     }
 
-    /// Tells whether the case itself did the damage, or one of the `earlier` cases in its worker.
-    fn run_alone(&self, case: &Planned, mut crash: Outcome, earlier: usize) {
-        let options = Options { update: crate::snapshot::Update::Nothing, ..self.options.clone() };
-        let again = self.fresh_worker().map(|mut worker| {
-            worker.run(&case.file, vec![case.index], &options);
-            worker.outcome(self.timeout(case))
-        });
-        match again {
-            Ok(again) if again.reason != Some(Reason::Crash) => {
-                let alone = again.reason.map_or("does not fail".into(), |reason| format!("fails as `{reason}`"));
-                crash.message += &format!(
-                    "\nRun alone, it {alone}. Either the fault comes and goes, or one of the {earlier} cases \
-                     before it in that process wrote far out of bounds; `--sanitize` can tell."
-                );
-                // Not even an `xfail` excuses what may be another case's fault.
-                self.send(case, crash);
-            }
-            _ => self.report(case, crash),
+    /// Runs a case that crashed after others in a process of its own. `None` means that it crashes there too.
+    fn run_alone(&self, case: &Planned, earlier_cases: usize) -> Option<LoneRerun> {
+        let Ok(mut worker) = self.fresh_worker() else {
+            return Some(LoneRerun { earlier_cases, reason: Some(Reason::Error) });
+        };
+        let options = Options { update: crate::snapshot::Update::Nothing, ..self.settings.options.clone() };
+        worker.run(&case.file, vec![case.index], &options);
+        let reason = worker.outcome(self.timeout(case)).outcome.reason;
+        (reason != Some(Reason::Crash)).then_some(LoneRerun { earlier_cases, reason })
+    }
+
+    fn report(&self, case: &Planned, mut observed: Observed) {
+        observed.outcome.not_run = self.assignment.not_run(case, self.settings);
+        let outcome = settle(case, Some(self.device().label()), observed, self.settings);
+        if self.settings.fail_fast && outcome.is_bad() {
+            self.queues.iter().for_each(Queue::close);
         }
-    }
-
-    fn report(&self, case: &Planned, outcome: Outcome) {
-        self.send(case, under_xfail(case, &self.device().label(), outcome));
-    }
-
-    fn send(&self, case: &Planned, outcome: Outcome) {
-        self.stops.iter().filter(|_| outcome.is_bad()).for_each(Queue::close);
-        let _ = self.outcomes.send(case.label(outcome, Some(self.device().label())));
+        let _ = self.outcomes.send(outcome);
     }
 }
 
-fn under_xfail(case: &Planned, device: &str, outcome: Outcome) -> Outcome {
-    match (outcome.status, outcome.reason) {
-        (Status::Pass, _) if let Some(xfail) = case.xfail.iter().find(|xfail| xfail.applies_to(device)) => {
-            let message = format!("it passes, but has an `xfail` ({}); remove that if it is mended", xfail.why);
-            Outcome { status: Status::Fail, reason: Some(Reason::UnexpectedPass), message, timing: None, ..outcome }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runner::assign::tests::device;
+    use crate::runner::plan::tests::planned;
+
+    #[test]
+    fn workers_follow_the_programs_the_cases_and_the_cores() {
+        let case = planned("[kernel]\nopencl = 'a'\nbuild = 'succeeds'");
+        let (cpu, gpu, cuda) = ((Api::OpenCl, false), (Api::OpenCl, true), (Api::Cuda, true));
+        // The kind of device and how many, the cases, the programs and `--jobs`; then the workers on 8 cores.
+        let rows = [
+            ("one program needs one worker", cpu, 1, 20, 1, None, 1),
+            ("programs are built side by side", cpu, 1, 20, 5, None, 5),
+            ("many cases of one program are shared", cpu, 1, 100, 1, None, 3),
+            ("the cores are the limit", cpu, 1, 9000, 50, None, 8),
+            ("a GPU gets few contexts", gpu, 1, 9000, 50, None, 4),
+            ("CUDA compiles elsewhere", cuda, 1, 500, 50, None, 1),
+            ("each twin gets its own", cuda, 3, 500, 50, None, 3),
+            ("--jobs may pass the cores", cpu, 1, 100, 1, Some(12), 12),
+            ("no worker is without a case", cpu, 1, 2, 1, Some(12), 2),
+        ];
+        for (behaviour, (api, is_gpu), twins, cases, programs, jobs, want) in rows {
+            let devices = (0..twins).map(|index| device(api, index, "any", index, is_gpu)).collect();
+            let lane = Lane { devices, cases: vec![&case; cases] };
+            assert_eq!(lane.workers(&Settings { jobs, ..Settings::default() }, programs, 8), want, "{behaviour}");
         }
-        (Status::Fail, Some(reason))
-            if let Some(xfail) = case.xfail.iter().find(|xfail| xfail.excuses(device, reason)) =>
-        {
-            Outcome { status: Status::Xfail, message: format!("{}\n{}", xfail.why, outcome.message), ..outcome }
-        }
-        _ => outcome,
     }
 }

@@ -2,81 +2,128 @@
 //!
 //! So it works alike from the command line and from anyone's test binary, whose own tests it never reaches.
 
-use super::protocol::{Channel, Reply, Request, WORKER_VARIABLE, is_damaging, take_output};
+use super::Unavailable;
+use super::protocol::{Channel, Job, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output};
 use crate::backend::{self, Backend, Device};
-use crate::data::Api;
 use crate::execute::{Options, execute};
 use crate::manifest::{Document, ManifestFile};
 use crate::os;
-use crate::outcome::{Outcome, Status};
-use clap::ValueEnum;
+use crate::outcome::{Failure, Outcome, Reason, Status};
 use rayon::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::ops::ControlFlow;
+use std::os::fd::{AsFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
 os::before_main!(divert);
 
 extern "C" fn divert() {
-    if let Ok(role) = std::env::var(WORKER_VARIABLE) {
-        // A worker has nobody to tell that its parent has gone.
-        let _ = serve(Api::from_str(&role, true).ok());
+    if let Some(summons) = summons() {
+        // It fails when the parent has gone, and then there is nobody to tell.
+        let _ = serve(&summons);
         os::exit_now(0);
     }
 }
 
+/// Present only in the very process that a parent started as its worker.
+fn summons() -> Option<Summons> {
+    let summons: Summons = serde_json::from_str(&std::env::var(WORKER_VARIABLE).ok()?).ok()?;
+    (rustix::fs::fstat(io::stdin()).ok()?.st_ino == summons.socket).then_some(summons)
+}
+
 /// The parent's end of the socket closes however it dies, and whichever of its threads started us.
-fn die_with_parent() {
-    std::thread::spawn(|| {
-        while poll(&mut [PollFd::new(&io::stdin(), PollFlags::HUP)], None).is_err() {}
+fn die_with_parent(socket: OwnedFd) {
+    std::thread::spawn(move || {
+        while poll(&mut [PollFd::new(&socket, PollFlags::HUP)], None).is_err() {}
         os::exit_now(0);
     });
 }
 
-fn serve(api: Option<Api>) -> io::Result<()> {
-    let mut channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    die_with_parent();
-    let devices = api.map(backend::devices);
-    devices.iter().try_for_each(|devices| channel.send(&Reply::Devices(devices.clone())))?;
-    let devices = devices.and_then(Result::ok).unwrap_or_default();
-    let mut opened: Option<(Box<dyn Backend>, &Device)> = None;
-    let mut document = None;
+/// What a worker keeps from one request to the next.
+struct Session {
+    channel: Channel,
+    output: File,
+    devices: Vec<Device>,
+    opened: Option<(Box<dyn Backend>, Device)>,
+    /// The manifest of the last job.
+    document: Option<Document>,
+}
+
+fn serve(summons: &Summons) -> io::Result<()> {
+    let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    // A compiler or another child must not read our requests, nor take itself for a worker.
+    os::replace_stdin(&File::open("/dev/null")?)?;
+    die_with_parent(socket.try_clone()?);
+    let (channel, output) = (Channel::new(socket.into()), io::stdout().as_fd().try_clone_to_owned()?.into());
+    let mut session = Session { channel, output, devices: Vec::new(), opened: None, document: None };
+    if let Role::Run(api) = summons.role {
+        let devices = backend::devices(api).map_err(Unavailable::Absent);
+        session.channel.send(&Reply::Devices(devices.clone()))?;
+        session.devices = devices.unwrap_or_default();
+    }
     loop {
-        match (channel.receive()?, &mut opened) {
-            (Request::Open(index), _) => {
-                let device = devices.get(index).ok_or("the device has gone".to_owned());
-                let backend =
-                    device.and_then(|device| Ok((backend::open(device).map_err(|it| it.to_string())?, device)));
-                channel.send(&Reply::Done(backend.map(|backend| opened = Some(backend))))?;
+        match session.channel.receive()? {
+            Request::Open(index) => {
+                let opened = session.open(index);
+                session.channel.send(&Reply::Done(opened))?;
             }
-            (Request::Run { file, cases, options }, Some((backend, device))) => {
-                document = file.map(Document::parse).map_or(document, Result::ok);
-                let document = document.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
-                for index in cases {
-                    let mut outcome = run(document, index, backend.as_mut(), device, &options);
-                    os::flush_c_output();
-                    if !options.sanitized {
-                        outcome.output = take_output(&output);
-                    }
-                    let is_damaged = is_damaging(&outcome);
-                    channel.send(&Reply::Outcome { outcome: Box::new(outcome), untidy: backend.is_untidy() })?;
-                    if is_damaged || options.sanitized {
-                        return Ok(());
-                    }
+            Request::Run(job) => {
+                if session.run_job(job)?.is_break() {
+                    return Ok(());
                 }
             }
-            (Request::Tidy, Some((backend, _))) => {
-                backend.tidy();
-                take_output(&output);
-                channel.send(&Reply::Done(Ok(())))?;
-            }
-            (Request::Compile { device, run, files }, _) => compile(&device, run, files),
-            (_, None) => return Err(io::ErrorKind::InvalidInput.into()),
+            Request::Tidy => session.tidy()?,
+            Request::Compile { device, run, files } => compile(&device, run, files),
         }
+    }
+}
+
+impl Session {
+    fn open(&mut self, index: usize) -> Result<(), String> {
+        let device = self.devices.get(index).ok_or("the device has gone")?;
+        self.opened = Some((backend::open(device).map_err(|stop| stop.to_string())?, device.clone()));
+        Ok(())
+    }
+
+    fn tidy(&mut self) -> io::Result<()> {
+        let (backend, _) = self.opened.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
+        backend.tidy();
+        // What the compiler prints now belongs to no case.
+        take_output(&self.output);
+        self.channel.send(&Reply::Done(Ok(())))
+    }
+
+    /// Breaks when this process must run no more cases.
+    fn run_job(&mut self, Job { file, cases, options }: Job) -> io::Result<ControlFlow<()>> {
+        if let Some(file) = file {
+            self.document = Document::parse(file).ok();
+        }
+        let document = self.document.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
+        let (backend, device) = self.opened.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
+        for index in cases {
+            let ran = catch_unwind(AssertUnwindSafe(|| run(document, index, backend.as_mut(), device, &options)));
+            let has_panicked = ran.is_err();
+            let mut outcome = ran.unwrap_or_else(|_| Failure::new(Reason::Error, "kerncase itself panicked").into());
+            os::flush_c_output();
+            outcome.output = take_output(&self.output);
+            let may_be_damaged =
+                has_panicked || matches!(outcome.reason, Some(Reason::Crash | Reason::Timeout | Reason::OutOfBounds));
+            // A sanitizer's log is whole only when its process has ended.
+            let is_last = may_be_damaged || options.sanitized;
+            self.channel.send(&Reply::Outcome {
+                outcome: Box::new(outcome),
+                is_untidy: backend.is_untidy(),
+                is_last,
+            })?;
+            if is_last {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 }
 

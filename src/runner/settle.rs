@@ -1,0 +1,205 @@
+//! Turns all that was observed of a case into its outcome. Every rule that changes a verdict is applied here, once.
+
+use super::{Planned, Settings};
+use crate::manifest::Denial;
+use crate::manifest::case::Xfail;
+use crate::outcome::{Failure, Outcome, Reason, Status};
+
+/// What happened to a case on one device.
+pub struct Observed {
+    /// What the worker answered, or how it ended without an answer.
+    pub outcome: Outcome,
+    /// What a sanitizer found.
+    pub finding: Option<Failure>,
+    /// Present for a crash that did not come again when the case ran alone.
+    pub lone_rerun: Option<LoneRerun>,
+    /// The failure came about outside the kernel and its build, so no `xfail` can be about it.
+    pub is_outside_kernel: bool,
+}
+
+pub struct LoneRerun {
+    /// How many cases had run in the process that crashed.
+    pub earlier_cases: usize,
+    /// How the case failed alone, if it did.
+    pub reason: Option<Reason>,
+}
+
+impl From<Outcome> for Observed {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, finding: None, lone_rerun: None, is_outside_kernel: false }
+    }
+}
+
+pub fn settle(case: &Planned, device: Option<String>, observed: Observed, settings: &Settings) -> Outcome {
+    let Observed { mut outcome, finding, lone_rerun, is_outside_kernel } = observed;
+    if let Some(finding) = finding {
+        // A finding explains more than the wrong result that it led to.
+        let Outcome { seconds, output, not_run, .. } = outcome;
+        outcome = Outcome { seconds, output, not_run, ..finding.into() };
+    }
+    match (&lone_rerun, &device) {
+        // It may be another case's fault, which this one's `xfail` does not cover.
+        (Some(rerun), _) => outcome.message += &rerun.explain(),
+        (None, Some(device)) if !is_outside_kernel => apply_xfail(&mut outcome, &case.xfail, device, settings),
+        _ => {}
+    }
+    deny(&mut outcome, &settings.deny);
+    deny(&mut outcome, &case.file.project.deny);
+    case.label(outcome, device)
+}
+
+impl LoneRerun {
+    fn explain(&self) -> String {
+        let alone = self.reason.map_or("does not fail".into(), |reason| format!("fails as `{reason}`"));
+        format!(
+            "\nRun alone, it {alone}. Either the fault comes and goes, or one of the {} cases before it in that \
+             process wrote far out of bounds; `--sanitize` can tell.",
+            self.earlier_cases
+        )
+    }
+}
+
+fn apply_xfail(outcome: &mut Outcome, xfails: &[Xfail], device: &str, settings: &Settings) {
+    // A pass contradicts an `xfail` only if this run looked for what it names.
+    let was_looked_for = |xfail: &&Xfail| match xfail.reason {
+        Some(Reason::Sanitizer) => settings.options.sanitized,
+        Some(Reason::Unstable) => settings.options.repeat > 1,
+        _ => true,
+    };
+    match (outcome.status, outcome.reason) {
+        (Status::Pass, _) => {
+            if let Some(xfail) = xfails.iter().filter(was_looked_for).find(|xfail| xfail.applies_to(device)) {
+                let message = format!("it passes, but has an `xfail` ({}); remove that if it is mended", xfail.why);
+                fail(outcome, Reason::UnexpectedPass, message);
+                outcome.timing = None;
+            }
+        }
+        (Status::Fail, Some(reason)) => {
+            if let Some(xfail) = xfails.iter().find(|xfail| xfail.excuses(device, reason)) {
+                outcome.status = Status::Xfail;
+                outcome.message = format!("{}\n{}", xfail.why, outcome.message);
+            } else if xfails.iter().any(|xfail| xfail.reason.is_none() && xfail.applies_to(device)) {
+                outcome.message += "\nAn `xfail` without a `reason` covers only wrong results of a kernel that ran.";
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Fails an outcome that has not failed yet, if it shows something that is `denied`.
+pub fn deny(outcome: &mut Outcome, denied: &[Denial]) {
+    for denial in denied {
+        let found: Vec<String> = match denial {
+            _ if outcome.is_bad() => return,
+            Denial::Skip if outcome.status == Status::Skip => vec![outcome.message.clone()],
+            Denial::Skip => {
+                outcome.not_run.iter().map(|(api, why)| format!("it did not run on {api}: {why}")).collect()
+            }
+            Denial::Warning => outcome.warnings.clone(),
+        };
+        if !found.is_empty() {
+            fail(outcome, Reason::Denied, format!("`{denial}` is denied: {}", found.join("\n")));
+        }
+    }
+}
+
+fn fail(outcome: &mut Outcome, reason: Reason, message: String) {
+    (outcome.status, outcome.reason, outcome.message) = (Status::Fail, Some(reason), message);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runner::plan::tests::planned;
+    use {Reason::*, Status::*};
+
+    fn failed(reason: Reason) -> Observed {
+        Outcome::from(Failure::new(reason, "it went wrong")).into()
+    }
+
+    fn passed() -> Observed {
+        Outcome::new(Pass, "").into()
+    }
+
+    /// `keys` go into an `xfail`.
+    fn verdict(keys: Option<&str>, observed: Observed, settings: &Settings) -> (Status, Option<Reason>) {
+        let xfail = keys.map(|keys| format!("xfail = {{ {keys} why = 'known' }}")).unwrap_or_default();
+        let case = planned(&format!("{xfail}\n[kernel]\nopencl = 'a'\nbuild = 'succeeds'"));
+        let outcome = settle(&case, Some("opencl:Some GPU".into()), observed, settings);
+        (outcome.status, outcome.reason)
+    }
+
+    #[test]
+    fn a_bare_xfail_excuses_only_wrong_results() {
+        let status = |reason| verdict(Some(""), failed(reason), &Settings::default()).0;
+        for reason in [OutOfBounds, InputModified, Unwritten, Mismatch, Sanitizer, Unstable, SnapshotChanged] {
+            assert_eq!(status(reason), Xfail, "{reason}");
+        }
+        for reason in [Build, Signature, Launch, Crash, Timeout, SnapshotNew, Error] {
+            assert_eq!(status(reason), Fail, "{reason}");
+        }
+    }
+
+    #[test]
+    fn an_xfail_covers_only_what_it_names() {
+        let finding = || Some(Failure::new(Sanitizer, "a race"));
+        let lone_rerun = Some(LoneRerun { earlier_cases: 3, reason: None });
+        let rows = [
+            ("its reason", "reason = 'crash',", failed(Crash), (Xfail, Some(Crash))),
+            ("another reason", "reason = 'crash',", failed(Mismatch), (Fail, Some(Mismatch))),
+            ("its device", "device = 'some gpu',", failed(Mismatch), (Xfail, Some(Mismatch))),
+            ("another device", "device = 'cpu',", failed(Mismatch), (Fail, Some(Mismatch))),
+            ("a pass", "", passed(), (Fail, Some(UnexpectedPass))),
+            ("a pass on another device", "device = 'cpu',", passed(), (Pass, None)),
+            ("a pass with no sanitizer", "reason = 'sanitizer',", passed(), (Pass, None)),
+            ("a pass with no repeats", "reason = 'unstable',", passed(), (Pass, None)),
+            (
+                "another case's crash",
+                "reason = 'crash',",
+                Observed { lone_rerun, ..failed(Crash) },
+                (Fail, Some(Crash)),
+            ),
+            (
+                "a slow reference",
+                "reason = 'timeout',",
+                Observed { is_outside_kernel: true, ..failed(Timeout) },
+                (Fail, Some(Timeout)),
+            ),
+            (
+                "a finding behind the named fault",
+                "reason = 'mismatch',",
+                Observed { finding: finding(), ..failed(Mismatch) },
+                (Fail, Some(Sanitizer)),
+            ),
+            (
+                "a finding",
+                "reason = 'sanitizer',",
+                Observed { finding: finding(), ..passed() },
+                (Xfail, Some(Sanitizer)),
+            ),
+        ];
+        for (behaviour, keys, observed, want) in rows {
+            assert_eq!(verdict(Some(keys), observed, &Settings::default()), want, "{behaviour}");
+        }
+    }
+
+    #[test]
+    fn only_what_is_denied_fails() {
+        let skipped = || Outcome::new(Skip, "requires fp64");
+        let warned = |status| Outcome { warnings: vec!["a doubt".into()], ..Outcome::new(status, "") };
+        let partly_run = || Outcome { not_run: [("cuda".into(), "no driver".into())].into(), ..Outcome::new(Pass, "") };
+        let rows = [
+            (Denial::Skip, skipped(), (Fail, Some(Denied))),
+            (Denial::Skip, partly_run(), (Fail, Some(Denied))),
+            (Denial::Skip, warned(Pass), (Pass, None)),
+            (Denial::Warning, warned(Pass), (Fail, Some(Denied))),
+            (Denial::Warning, warned(Invalid), (Invalid, None)),
+            (Denial::Warning, skipped(), (Skip, None)),
+            (Denial::Warning, partly_run(), (Pass, None)),
+        ];
+        for (row, (denial, outcome, want)) in rows.into_iter().enumerate() {
+            let settings = Settings { deny: vec![denial], ..Settings::default() };
+            assert_eq!(verdict(None, outcome.into(), &settings), want, "row {row}");
+        }
+    }
+}

@@ -10,7 +10,7 @@ mod signature;
 pub mod source;
 
 pub use device::Device;
-pub use signature::{Entry, Parameter, Space};
+pub use signature::{Entry, Member, Parameter, Space};
 
 use crate::data::Api;
 use crate::manifest::Case;

@@ -76,7 +76,9 @@ pub fn execute(mut case: Case, backend: &mut dyn Backend, device: &Device, optio
         Err(stop) => Err(stop),
     };
     backend.release();
-    ended.unwrap_or_else(|stop| outcome_of(stop, &case))
+    let mut outcome = ended.unwrap_or_else(|stop| outcome_of(stop, &case));
+    outcome.warnings.append(&mut case.warnings);
+    outcome
 }
 
 pub fn outcome_of(stop: Stop, case: &Case) -> Outcome {

@@ -25,6 +25,9 @@ pub fn prepare(
         (Ok(()), Goal::FailsToBuild) => return Err(Failure::new(Reason::Build, "it builds, but must not").into()),
         (built, _) => built?,
     }
+    case.bind_arguments(&mut |launch, taken| {
+        signature::bind(launch, backend.entry(launch.entry)?.parameters.as_deref(), taken)
+    })?;
     checked_launches(case, &case.launches, backend, device).map(Prepared::Launches)
 }
 

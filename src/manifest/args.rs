@@ -32,9 +32,14 @@ const KINDS: [(&str, &[&str]); 9] = [
     ("tensor_map", &["box", "swizzle"]),
 ];
 
+/// Whether a table with this key is one kind of argument, as with `buffer` or `f32`.
+pub fn is_kind_of_argument(key: &str) -> bool {
+    KINDS.iter().any(|(kind, _)| *kind == key) || Type::parse(key).is_some()
+}
+
 /// The buffer that each name passes, which a loop's `swap` changes.
 pub struct Targets<'a> {
-    buffers: &'a [Buffer],
+    pub buffers: &'a [Buffer],
     places: HashMap<&'a str, usize>,
     /// Only the places that pass another buffer than their own.
     swapped: HashMap<usize, usize>,
@@ -44,6 +49,10 @@ impl<'a> Targets<'a> {
     pub fn new(buffers: &'a [Buffer]) -> Self {
         let places = buffers.iter().enumerate().map(|(place, buffer)| (buffer.name.as_str(), place)).collect();
         Self { buffers, places, swapped: HashMap::new() }
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.places.contains_key(name)
     }
 
     /// Where the buffer of this name is declared, whatever has been swapped.
@@ -86,6 +95,10 @@ pub struct ArgReader<'a> {
 }
 
 impl<'a> ArgReader<'a> {
+    pub fn values(&self) -> SourceReader<'a> {
+        SourceReader { file: self.file, names: self.names }
+    }
+
     fn target(&self, name: &At<String>) -> Checked<(usize, &'a Buffer)> {
         let index = self.targets.passed(self.targets.place(name, self.names)?);
         Ok((index, &self.targets.buffers[index]))
@@ -101,7 +114,7 @@ impl<'a> ArgReader<'a> {
     }
 
     /// An argument, with its alignment as a field of a struct.
-    fn arg(&self, form: &At<Form<schema::Arg>>) -> Checked<(Arg, usize)> {
+    pub fn arg(&self, form: &At<Form<schema::Arg>>) -> Checked<(Arg, usize)> {
         let span = &form.span;
         let table = match &form.value {
             Form::Table(table) => table,
@@ -149,7 +162,7 @@ impl<'a> ArgReader<'a> {
             }
         })?;
         let Type { scalar, lanes } = element;
-        let mut bytes = SourceReader { file: self.file, names: self.names }.list(value, &value.span, scalar)?;
+        let mut bytes = self.values().list(value, &value.span, scalar)?;
         if !matches!(value.value, Plain::List(_)) {
             bytes = bytes.repeat(lanes);
         } else if bytes.len() != lanes * scalar.size() {
@@ -165,23 +178,9 @@ impl<'a> ArgReader<'a> {
         let mut layout = Layout::EMPTY;
         for field in fields.iter() {
             let (arg, align) = self.arg(field)?;
-            let (bytes, handles) = match arg {
-                Arg::Value(Value { bytes, handles, .. }) => (bytes, handles),
-                Arg::Null => (vec![0; 8], Vec::new()),
-                Arg::Pointer(_) | Arg::Texture(..) | Arg::Surface(_) if self.api == Api::Cuda => {
-                    (vec![0; 8], vec![(0, arg)])
-                }
-                _ => {
-                    return Err(Problem::new(
-                        &field.span,
-                        format!("on {} this cannot be a field of a struct", self.api),
-                    ));
-                }
-            };
-            let offset = layout.append(Layout { size: bytes.len(), align });
-            whole.bytes.resize(offset, 0);
-            whole.bytes.extend(bytes);
-            whole.handles.extend(handles.into_iter().map(|(at, handle)| (offset + at, handle)));
+            let misfit = || Problem::new(&field.span, format!("on {} this cannot be a field of a struct", self.api));
+            let part = arg.into_field(self.api).ok_or_else(misfit)?;
+            whole.place(layout.append(Layout { size: part.bytes.len(), align }), part);
         }
         if whole.bytes.is_empty() {
             return Err(Problem::new(&fields.span, "a struct needs at least one field"));
@@ -209,7 +208,7 @@ impl<'a> ArgReader<'a> {
                 Ok(Arg::Local(size))
             };
         } else if let Some(sampler) = &table.sampler {
-            let sampling = self.sampling(&sampler.filter, &sampler.address, &sampler.normalized)?;
+            let sampling = self.sampler(sampler)?;
             return if on_cuda {
                 problem("CUDA has no sampler; { texture = \"image\", … } serves both APIs")
             } else {
@@ -267,6 +266,10 @@ impl<'a> ArgReader<'a> {
             () => return Ok(Arg::TensorMap { buffer: index, tile, swizzle }),
         };
         Err(Problem::new(span, fault))
+    }
+
+    pub fn sampler(&self, table: &schema::Sampler) -> Checked<Sampling> {
+        self.sampling(&table.filter, &table.address, &table.normalized)
     }
 
     fn sampling(

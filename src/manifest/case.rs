@@ -1,5 +1,6 @@
 //! A checked case for one API: paths found, parameters applied, expressions compiled, bytes laid out.
 
+use super::unbound::Unbound;
 use super::{ManifestFile, Requirement};
 use crate::compare::Rule;
 use crate::data::file::DataFile;
@@ -32,6 +33,10 @@ pub struct Case {
     /// With loops unrolled.
     pub launches: Vec<Launch>,
     pub bench: Bench,
+    /// Present until [`Case::bind_arguments`] has run, if some launch goes by name. Such a launch has no `args` so far.
+    pub unbound: Option<Box<Unbound>>,
+    /// Doubts about the manifest that show only once the arguments are bound.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -300,7 +305,30 @@ pub enum Address {
     MirroredRepeat,
 }
 
+impl Value {
+    /// Writes `part` at `offset`, and grows to hold it.
+    pub fn place(&mut self, offset: usize, part: Self) {
+        let end = offset + part.bytes.len();
+        self.bytes.resize(self.bytes.len().max(end), 0);
+        self.bytes[offset..end].copy_from_slice(&part.bytes);
+        self.handles.extend(part.handles.into_iter().map(|(at, handle)| (offset + at, handle)));
+    }
+}
+
 impl Arg {
+    /// What it is as a field of a struct, if it can be one.
+    pub fn into_field(self, api: Api) -> Option<Value> {
+        let handle = |handles| Value { bytes: vec![0; 8], form: ValueForm::Raw, handles };
+        match self {
+            Self::Value(value) => Some(value),
+            Self::Null => Some(handle(Vec::new())),
+            Self::Pointer(_) | Self::Texture(..) | Self::Surface(_) if api == Api::Cuda => {
+                Some(handle(vec![(0, self)]))
+            }
+            _ => None,
+        }
+    }
+
     /// Calls `visit` for each buffer that it gives the kernel, with the pointer's offset.
     pub fn each_buffer(&self, visit: &mut impl FnMut(usize, isize)) {
         match self {

@@ -5,11 +5,12 @@ use super::parse::{self, Damage, LOOSE_KEYS};
 use super::problems::Checked;
 use super::project::{self, Project};
 use super::schema::{Manifest, entries};
+use super::unread::{Elsewhere, Usage};
 use super::value::{At, Form, Plain, items};
-use super::{Case, resolve};
+use super::{Case, launches, resolve};
 use crate::data::{Api, Number};
 use crate::problem::{Problem, Span, closest};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::io::Read;
@@ -55,6 +56,12 @@ impl ManifestFile {
         Ok(text)
     }
 
+    #[cfg(test)]
+    pub fn for_tests(text: String) -> Self {
+        let (path, shown, name) = ("/test.toml".into(), "test.toml".into(), "test".into());
+        Self { path, shown, name, text, project: Project::default(), overrides: Vec::new() }
+    }
+
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.project.root)
     }
@@ -89,8 +96,10 @@ pub struct Variant {
     pub span: Span,
     /// The number of its first case within the file.
     first: usize,
-    /// The parameters that nothing reads.
-    unread: Vec<String>,
+    /// Some launch has its arguments by name, so only its kernel tells which parameters are read.
+    pub goes_by_name: bool,
+    pub usage: Usage,
+    warnings: Vec<String>,
 }
 
 /// A parsed manifest. Its cases are numbered from 0.
@@ -108,10 +117,19 @@ impl Document {
         for (mut manifest, span) in parse::manifests(&file.text, &mut damage, &mut mentioned) {
             file.overrides.iter().for_each(|new| apply(new, &mut manifest));
             let count = check_parameters(&manifest, &mut damage.problems);
-            let unread = unread(&manifest, &mentioned, &mut damage.problems);
-            document.variants.push(Variant { manifest, span, first: document.count, unread });
+            let (usage, goes_by_name) =
+                (Usage::of(&manifest, &mentioned), launches::any_goes_by_name(&manifest.launch));
+            document.variants.push(Variant {
+                manifest,
+                span,
+                first: document.count,
+                goes_by_name,
+                usage,
+                warnings: Vec::new(),
+            });
             document.count += count;
         }
+        document.judge_parameters(&mut damage.problems);
         if damage.problems.is_empty() {
             document.check_ids(&mut damage.problems);
         }
@@ -123,6 +141,35 @@ impl Document {
             damage.problems.extend(more.filter(|problem| !damage.emptied.contains(&problem.span)));
         }
         Err(damage.problems)
+    }
+
+    /// Settles which parameters nothing reads, as far as that can be told without a kernel.
+    fn judge_parameters(&mut self, problems: &mut Vec<Problem>) {
+        let any_goes_by_name = self.variants.iter().any(|variant| variant.goes_by_name);
+        let is_uncertain = any_goes_by_name && !self.has_one_signature();
+        for variant in &mut self.variants {
+            if is_uncertain {
+                variant.usage.elsewhere = Elsewhere::Anything;
+            }
+            if !variant.goes_by_name {
+                let (warnings, slips) = variant.usage.judge(&HashSet::new());
+                variant.warnings = warnings;
+                problems.extend(slips);
+            }
+        }
+    }
+
+    /// Whether all cases launch the same kernels, so that one's parameters are everyone's.
+    fn has_one_signature(&self) -> bool {
+        let first = &self.variants[0].manifest;
+        let is_chosen = |entry: &At<String>| entry.split('<').next().is_some_and(|name| name.contains('{'));
+        self.count > 0
+            && self.apis(0).len() == 1
+            && !launches::written(&first.launch).iter().filter_map(|launch| launch.entry.as_ref()).any(is_chosen)
+            && self
+                .variants
+                .iter()
+                .all(|other| other.manifest.kernel == first.kernel && other.manifest.launch == first.launch)
     }
 
     fn check_ids(&self, problems: &mut Vec<Problem>) {
@@ -183,12 +230,11 @@ impl Document {
 
     /// Doubts about the manifest, which are told with the first case that they concern.
     pub fn warnings(&self, index: usize) -> impl Iterator<Item = String> {
-        let variant = self.variant(index);
-        variant
-            .unread
-            .iter()
-            .filter(move |_| index == variant.first)
-            .map(|name| format!("nothing reads the parameter `{name}`"))
+        self.variant(index).warnings.iter().filter(move |_| self.is_first_of_variant(index)).cloned()
+    }
+
+    pub fn is_first_of_variant(&self, index: usize) -> bool {
+        self.variant(index).first == index
     }
 
     pub fn tags(&self, index: usize) -> Vec<String> {
@@ -253,36 +299,6 @@ fn apply(new: &Override, manifest: &mut Manifest) {
 
 fn combinations(manifest: &Manifest) -> usize {
     entries(&manifest.matrix).fold(1, |count, (_, axis)| count.saturating_mul(axis.len()))
-}
-
-/// The parameters that nothing reads. One may be there only to repeat a case, but one that is nearly the name of
-/// another is a slip, and leaves that other at its old value.
-fn unread(manifest: &Manifest, mentioned: &HashSet<String>, problems: &mut Vec<Problem>) -> Vec<String> {
-    let mut names: IndexSet<&At<String>> = entries(&manifest.params).map(|(name, _)| name).collect();
-    for (axis, choices) in entries(&manifest.matrix) {
-        for choice in choices.iter() {
-            match &choice.value {
-                Form::Plain(_) => names.extend([axis]),
-                Form::Table(several) => names.extend(several.keys()),
-            }
-        }
-    }
-    let is_read = |name: &&At<String>| {
-        mentioned.contains(name.as_str()) || name.contains(|c: char| !c.is_alphanumeric() && c != '_')
-    };
-    let (read, unread): (Vec<_>, Vec<_>) = names.into_iter().partition(is_read);
-    for name in &unread {
-        let is_near = |other: &&&At<String>| {
-            other.eq_ignore_ascii_case(name) || (name.len() > 4 && strsim::damerau_levenshtein(other, name) == 1)
-        };
-        if let Some(other) = read.iter().find(is_near).filter(|_| !name.ends_with(|c: char| c.is_ascii_digit())) {
-            problems.push(Problem::new(
-                &name.span,
-                format!("nothing reads `{}`; did you mean `{}`?", name.value, other.value),
-            ));
-        }
-    }
-    unread.into_iter().map(|name| name.value.clone()).collect()
 }
 
 /// The number of cases that the matrix makes, or 0 if it is at fault.

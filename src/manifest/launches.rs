@@ -3,9 +3,11 @@
 use super::ManifestFile;
 use super::args::{ArgReader, Targets};
 use super::case::{Arg, Buffer, Launch, Pointer};
+use super::named::Args;
 use super::names::{Names, Parameter};
 use super::problems::{Checked, Problems, refuse, required};
 use super::schema::{self, Table, entries};
+use super::unbound::NamedLaunch;
 use super::value::{At, Form, Many, Plain, is_set, items};
 use crate::data::{Api, Kind};
 use crate::problem::{Problem, Span};
@@ -22,11 +24,32 @@ pub struct LaunchReader<'a> {
     pub buffers: &'a [Buffer],
 }
 
+/// Gives the arguments of a launch that goes by name.
+type ByName<'a> = &'a mut dyn FnMut(&NamedLaunch) -> Vec<Arg>;
+
+/// Every launch as it is written, those within loops too.
+pub fn written(tables: &Option<At<Many<schema::Launch>>>) -> Vec<&schema::Launch> {
+    let mut pending: Vec<&schema::Launch> = items(tables).into_iter().map(|(table, _)| table).collect();
+    let mut launches = Vec::new();
+    while let Some(table) = pending.pop() {
+        match &table.steps {
+            Some(steps) => pending.extend(steps.iter().map(|step| &step.value)),
+            None => launches.push(table),
+        }
+    }
+    launches
+}
+
+pub fn any_goes_by_name(tables: &Option<At<Many<schema::Launch>>>) -> bool {
+    written(tables).iter().any(|launch| !matches!(launch.args.as_deref(), Some(Args::List(_))))
+}
+
 /// The launches so far. A loop's variable is in `names` while its steps are read.
 struct Unroller<'a> {
     reader: LaunchReader<'a>,
     names: &'a mut Names,
     problems: &'a mut Problems,
+    by_name: ByName<'a>,
     launches: Vec<Launch>,
 }
 
@@ -36,9 +59,10 @@ impl LaunchReader<'_> {
         tables: &Option<At<Many<schema::Launch>>>,
         names: &mut Names,
         problems: &mut Problems,
+        by_name: ByName,
     ) -> Vec<Launch> {
         let mut targets = Targets::new(self.buffers);
-        let mut unroller = Unroller { reader: self, names, problems, launches: Vec::new() };
+        let mut unroller = Unroller { reader: self, names, problems, by_name, launches: Vec::new() };
         for (table, span) in items(tables) {
             let done = unroller.step(table, span, &mut targets);
             unroller.problems.keep(done);
@@ -127,9 +151,22 @@ impl Unroller<'_> {
         }
         let LaunchReader { file, api, .. } = self.reader;
         let reader = ArgReader { file, names: self.names, api, targets };
-        let forms = table.args.iter().flat_map(|args| args.iter());
-        let mut args = self.problems.keep_all(forms.map(|form| reader.args(form))).concat();
-        let mut launch = self.reader.geometry(table, span, self.names)?;
+        let launch = self.reader.geometry(table, span, self.names);
+        let mut args = match (table.args.as_deref(), &launch) {
+            (Some(Args::List(forms)), _) => self.problems.keep_all(forms.iter().map(|form| reader.args(form))).concat(),
+            (args, Ok(Launch { entry, .. })) => {
+                let given = if let Some(Args::Named(given)) = args { Some(given) } else { None };
+                let span = table
+                    .args
+                    .as_ref()
+                    .map(|args| &args.span)
+                    .or(table.entry.as_ref().map(|entry| &entry.span))
+                    .unwrap_or(span);
+                (self.by_name)(&NamedLaunch { entry, given, span, reader })
+            }
+            (_, Err(_)) => Vec::new(),
+        };
+        let mut launch = launch?;
         if api == Api::Cuda {
             for arg in args.extract_if(.., |arg| matches!(arg, Arg::Local(_))) {
                 launch.shared = launch.shared.saturating_add(if let Arg::Local(bytes) = arg { bytes } else { 0 });

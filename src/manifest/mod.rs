@@ -14,6 +14,7 @@ mod document;
 mod json_schema;
 mod kernel;
 mod launches;
+pub mod named;
 mod names;
 mod parse;
 mod problems;
@@ -23,10 +24,12 @@ mod resolve;
 pub mod schema;
 mod settings;
 mod sources;
+mod unbound;
+mod unread;
 pub mod value;
 mod whole_case;
 
-pub use args::ADDRESS_MODES;
+pub use args::{ADDRESS_MODES, ArgReader, is_kind_of_argument};
 pub use case::Case;
 pub use declare::CHANNEL_ORDERS;
 pub use denial::Denial;
@@ -34,6 +37,7 @@ pub use document::{Document, ManifestFile, Override};
 pub use json_schema::json_schema;
 pub use names::DeviceSizes;
 pub use requirement::{Need, Requirement};
+pub use unbound::NamedLaunch;
 pub use whole_case::init_order;
 
 /// The newest format that this release reads.

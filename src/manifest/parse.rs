@@ -1,7 +1,7 @@
 //! From text to the schema's types: merges each `[[case]]` over the file, and finds every error, not only the first.
 
-use super::VERSION;
 use super::schema::Manifest;
+use super::{VERSION, is_kind_of_argument};
 use crate::problem::{Problem, Span, closest, unknown};
 use serde::de::DeserializeOwned;
 use std::collections::HashSet;
@@ -111,6 +111,7 @@ fn merge<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
         // Users' own names in these tables may be anything, `init` too.
         let holds_names = matches!(name, "buffers" | "images" | "host" | "fields");
         match (base.get_mut(name).map(Spanned::get_mut), value.get_ref()) {
+            (Some(DeValue::Table(old)), DeValue::Table(new)) if name == "args" => merge_arguments(old, new),
             (Some(DeValue::Table(old)), DeValue::Table(new)) if holds_names => merge_named(old, new),
             (Some(DeValue::Table(old)), DeValue::Table(new)) if !matches!(name, "init" | "expect" | "tolerance") => {
                 merge(old, new);
@@ -124,6 +125,20 @@ fn merge_named<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
     for (key, value) in overrides {
         match (base.get_mut(key).map(Spanned::get_mut), value.get_ref()) {
             (Some(DeValue::Table(old)), DeValue::Table(new)) => merge(old, new),
+            _ => drop(base.insert(key.clone(), value.clone())),
+        }
+    }
+}
+
+/// Structs merge field by field, but an argument of another kind, such as `{ null = true }`, replaces the old one.
+fn merge_arguments<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
+    for (key, value) in overrides {
+        match (base.get_mut(key).map(Spanned::get_mut), value.get_ref()) {
+            (Some(DeValue::Table(old)), DeValue::Table(new))
+                if new.keys().all(|key| old.contains_key(key) || !is_kind_of_argument(key.get_ref())) =>
+            {
+                merge_arguments(old, new);
+            }
             _ => drop(base.insert(key.clone(), value.clone())),
         }
     }

@@ -6,6 +6,7 @@ use super::names::{DeviceSizes, Names};
 use super::problems::Problems;
 use super::schema::entries;
 use super::settings::{self, Settings};
+use super::unbound::Unbound;
 use super::{Document, buffers, declare, kernel, whole_case};
 use crate::data::Api;
 use crate::problem::Problem;
@@ -34,7 +35,8 @@ pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSi
     let has_cuda = kernel::has_source_for(&manifest.kernel, &names, Api::Cuda);
     let reader = LaunchReader { file, api, has_cuda, buffers: &buffers };
     let globals = reader.globals(&manifest.globals, &names, &mut problems);
-    let launches = reader.launches(&manifest.launch, &mut names, &mut problems);
+    // Arguments by name wait for the compiled kernel, in `Case::bind_arguments`.
+    let launches = reader.launches(&manifest.launch, &mut names, &mut problems, &mut |_| Vec::new());
     problems.keep(settings::launches_suit(goal, &manifest.launch, span));
     let bench = problems.keep(settings::bench(&manifest.bench, &names)).unwrap_or_default();
 
@@ -44,9 +46,23 @@ pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSi
         return Err(problems.into_causes());
     };
     kernel.entries = entries.into_iter().cloned().collect();
+    kernel.needs_names = variant.goes_by_name;
     let sharing = if has_snapshot(&buffers) { &Api::ALL[..] } else { &[] };
     let kernels = sharing.iter().filter_map(|&api| kernel_for(api).ok()).collect();
 
+    let blamed = manifest.buffers.as_ref().filter(|_| span.is_empty()).map_or(span, |buffers| &buffers.span);
+    let arrays = std::mem::take(&mut names.arrays).into_values().collect();
+    let unbound = variant.goes_by_name.then(|| {
+        let (tables, usage) = (manifest.launch.clone(), variant.usage.clone());
+        Box::new(Unbound {
+            tables,
+            names,
+            has_cuda,
+            usage,
+            is_first: document.is_first_of_variant(index),
+            blamed: blamed.clone(),
+        })
+    });
     let case = Case {
         file: file.clone(),
         suffix: document.suffix(index),
@@ -57,13 +73,14 @@ pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSi
         kernel,
         kernels,
         goal,
-        arrays: names.arrays.into_values().collect(),
+        arrays,
         buffers,
         globals,
         launches,
         bench,
+        unbound,
+        warnings: Vec::new(),
     };
-    let blamed = manifest.buffers.as_ref().filter(|_| span.is_empty()).map_or(span, |buffers| &buffers.span);
     whole_case::check(&case, blamed).map(|()| case)
 }
 

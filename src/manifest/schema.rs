@@ -3,6 +3,8 @@
 //! Every key is optional here, so that the checks can report all that is missing at once.
 //! The doc comments of the keys are what editors show.
 
+use super::named::{Args, Named};
+use super::problems::Checked;
 use super::value::{At, Form, Many, Plain};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -152,6 +154,8 @@ tables! {
         seed: Plain,
         /// The type's edge values, cycled.
         special: bool,
+        /// Text as UTF-8, for a buffer of bytes. Zeros fill the rest of the shape.
+        text: String,
         /// A .npy file or raw little-endian bytes; either may be .zst.
         file: String,
         /// Bit patterns, from an integer expression or list. With `file`: true takes its bits as they are.
@@ -199,7 +203,9 @@ tables! {
         cooperative: bool,
         /// How many times to launch.
         repeat: Plain,
-        args: Vec<At<Form<Arg>>>,
+        /// A table by the kernel's parameter names, or a list in their order. A parameter that the table leaves out
+        /// takes the buffer, image or value of its own name.
+        args: Args,
         /// A variable and its number of turns, such as { t = 100 }.
         r#loop: Table<Plain>,
         /// The launches of one turn.
@@ -245,6 +251,18 @@ macro_rules! argument {
 
         impl Arg {
             pub const KEYS: &[&str] = &[$($name),*];
+
+            /// Reads a value in the table of `args` as this form.
+            pub fn from_table(table: &Table<Named>) -> Checked<Self> {
+                let mut arg = Self::default();
+                for (key, value) in table {
+                    match key.as_str() {
+                        $($name => arg.$key = Some(value.read()?),)*
+                        _ => drop(arg.values.insert(key.clone(), value.read()?)),
+                    }
+                }
+                Ok(arg)
+            }
 
             /// Those of `KEYS` that are present.
             pub fn keys(&self) -> Vec<&'static str> {

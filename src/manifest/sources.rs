@@ -5,12 +5,14 @@ use super::case::{Array, Source};
 use super::names::Names;
 use super::problems::Checked;
 use super::schema::Values;
-use super::value::{At, Form, Plain};
+use super::value::{At, Form, Plain, is_set};
 use crate::data::file::DataFile;
 use crate::data::random::{self, Random};
 use crate::data::{Kind, Number, Scalar, shape};
 use crate::expr::Target;
 use crate::problem::{Problem, Span, counted};
+
+const MAX_TEXT_PADDING: usize = 16 << 20;
 
 /// The array that values are for.
 #[derive(Clone, Copy)]
@@ -45,11 +47,12 @@ fn list_shape(mut value: &Plain) -> Vec<usize> {
 }
 
 impl SourceReader<'_> {
-    /// The shape, lanes included, that a list, a `.npy` file or another buffer gives.
+    /// The shape, lanes included, that a list, text, a `.npy` file or another buffer gives.
     pub fn shape_given_by(&self, values: &At<Form<Values>>) -> Checked<Option<Vec<usize>>> {
         let of_list = |value: &Plain| Some(list_shape(value)).filter(|shape| !shape.is_empty());
         Ok(match &values.value {
             Form::Plain(value) => of_list(value),
+            Form::Table(table) if let Some(text) = &table.text => Some(vec![self.names.text_at(text)?.len()]),
             Form::Table(table) => match (&table.file, &table.bits, &table.same_as) {
                 (Some(name), ..) => self.data_file(name)?.header.map(|header| header.shape),
                 (_, Some(bits), _) => of_list(bits),
@@ -78,6 +81,17 @@ impl SourceReader<'_> {
                     .map_or_else(|| store(number, ""), |whole| Ok(whole as u64)),
             },
         }
+    }
+
+    /// Like `word`, but a computed value must fit the type too.
+    pub fn word_in_range(&self, value: &At<Plain>, scalar: Scalar) -> Checked<u64> {
+        let word = self.word(value, &value.span, scalar)?;
+        let number = if scalar.is_float() {
+            Number::Real(f64::from_bits(word))
+        } else {
+            self.names.number(value, &value.span)?
+        };
+        number.store(scalar, "").map_err(|why| Problem::new(&value.span, why))
     }
 
     /// The items of a nested list as dense bytes, in order.
@@ -137,41 +151,68 @@ impl SourceReader<'_> {
             [(a, a_span), (b, b_span)] => Ok((self.names.number(a, a_span)?, self.names.number(b, b_span)?)),
             _ => Err(Problem::new(&value.span, format!("expected two numbers, {meaning}"))),
         };
-        let Values { repeat, random, normal, special, file, bits, same_as, seed: _ } = table;
-        match (repeat, random, normal, special, file, bits, same_as) {
-            (Some(pattern), None, None, None, None, None, None) => {
-                match self.list(pattern, &pattern.span, to.scalar)? {
-                    bytes if bytes.is_empty() => Err(problem("the pattern to repeat is empty")),
-                    bytes => Ok(Source::Cycle(bytes)),
-                }
-            }
-            (None, Some(range), None, None, None, None, None) => {
-                let (low, high) = pair(range, "[low, high]")?;
-                Random::uniform(to.scalar, seed, low, high).map(Source::Random).map_err(|why| problem(&why))
-            }
-            (None, None, Some(moments), None, None, None, None) => {
-                let (mean, sd) = pair(moments, "[mean, standard deviation]")?;
-                Random::normal(to.scalar, seed, mean.real(), sd.real()).map(Source::Random).map_err(|why| problem(&why))
-            }
-            (None, None, None, Some(At { value: true, .. }), None, None, None) => {
-                Ok(Source::Cycle(to.scalar.special_values()))
-            }
-            (None, None, None, None, Some(name), None | Some(At { value: Plain::Bool(_), .. }), None) => {
-                self.file_source(name, bits.as_ref().is_some_and(|bits| bits.value == Plain::Bool(true)), to)
-            }
-            (None, None, None, None, None, Some(bits), None) if !matches!(bits.value, Plain::Bool(_)) => {
-                match self.plain_source(bits, &bits.span, Destination { scalar: to.scalar.bits(), ..to })? {
-                    Source::Expression(program) => Ok(Source::Bits(program)),
-                    literal => Ok(literal),
-                }
-            }
-            (None, None, None, None, None, None, Some(_)) => {
-                Err(problem("`same_as` is for `expect`; write \"other[i]\" to start as another buffer does"))
-            }
-            _ => Err(problem(
-                "expected one of `repeat`, `random`, `normal`, `special = true`, `bits`, `file`, `same_as`",
-            )),
+        let Values { repeat, random, normal, special, text, file, bits, same_as, seed: _ } = table;
+        // Beside `file`, `bits` is a flag and no source of its own.
+        let flag = bits.as_ref().and_then(|bits| if let Plain::Bool(flag) = bits.value { Some(flag) } else { None });
+        let bits = bits.as_ref().filter(|_| flag.is_none());
+        let given = [
+            repeat.is_some(),
+            random.is_some(),
+            normal.is_some(),
+            special.is_some(),
+            text.is_some(),
+            file.is_some(),
+            bits.is_some(),
+            same_as.is_some(),
+        ];
+        let none_or_several = || {
+            problem("expected one of `repeat`, `random`, `normal`, `special = true`, `text`, `bits`, `file`, `same_as`")
+        };
+        if given.into_iter().filter(|&given| given).count() != 1 || (flag.is_some() && file.is_none()) {
+            return Err(none_or_several());
         }
+        if let Some(pattern) = repeat {
+            let bytes = self.list(pattern, &pattern.span, to.scalar)?;
+            if bytes.is_empty() { Err(problem("the pattern to repeat is empty")) } else { Ok(Source::Cycle(bytes)) }
+        } else if let Some(range) = random {
+            let (low, high) = pair(range, "[low, high]")?;
+            Random::uniform(to.scalar, seed, low, high).map(Source::Random).map_err(|why| problem(&why))
+        } else if let Some(moments) = normal {
+            let (mean, sd) = pair(moments, "[mean, standard deviation]")?;
+            Random::normal(to.scalar, seed, mean.real(), sd.real()).map(Source::Random).map_err(|why| problem(&why))
+        } else if is_set(special) {
+            Ok(Source::Cycle(to.scalar.special_values()))
+        } else if let Some(text) = text {
+            self.text_source(text, to)
+        } else if let Some(name) = file {
+            self.file_source(name, flag == Some(true), to)
+        } else if let Some(bits) = bits {
+            match self.plain_source(bits, &bits.span, Destination { scalar: to.scalar.bits(), ..to })? {
+                Source::Expression(program) => Ok(Source::Bits(program)),
+                literal => Ok(literal),
+            }
+        } else if same_as.is_some() {
+            Err(problem("`same_as` is for `expect`; write \"other[i]\" to start as another buffer does"))
+        } else {
+            Err(none_or_several())
+        }
+    }
+
+    /// As in C, zeros fill the rest of the array.
+    fn text_source(&self, text: &At<String>, to: Destination) -> Checked<Source> {
+        let mut bytes = self.names.text_at(text)?.into_owned().into_bytes();
+        let (name, room) = (to.name, shape::count(to.shape));
+        let fault = if !matches!(to.scalar, Scalar::U8 | Scalar::I8) {
+            format!("`text` is for u8 and i8, and `{name}` holds {}", to.scalar)
+        } else if bytes.len() > room {
+            format!("the text has {}, but `{name}` has {room}", counted(bytes.len(), "byte"))
+        } else if room - bytes.len() > MAX_TEXT_PADDING {
+            "the zeros after this text are past the limit of 16 MiB; use a `file`".into()
+        } else {
+            bytes.resize(room, 0);
+            return Ok(Source::Cycle(bytes));
+        };
+        Err(Problem::new(&text.span, fault))
     }
 
     fn data_file(&self, name: &At<String>) -> Checked<DataFile> {

@@ -165,14 +165,20 @@ impl<'de> Deserialize<'de> for Plain {
 
 struct Shapes<T>(PhantomData<T>);
 
+/// A visitor's methods for everything but lists and tables. `$wrap` makes its value of a [`Plain`].
 macro_rules! plain_visits {
-    ($($method:ident($from:ty) => $variant:ident),*) => {
+    ($wrap:path) => {
+        $crate::manifest::value::plain_visits!($wrap; visit_bool(bool) => Bool, visit_f64(f64) => Float,
+            visit_str(&str) => Text, visit_i64(i64) => Int, visit_u64(u64) => Int);
+    };
+    ($wrap:path; $($method:ident($from:ty) => $variant:ident),*) => {
         $(fn $method<E: Error>(self, value: $from) -> Result<Self::Value, E> {
             let value = value.try_into().map_err(|_| E::custom("the number is too large"))?;
-            Ok(Form::Plain(Plain::$variant(value)))
+            Ok($wrap(Plain::$variant(value)))
         })*
     };
 }
+pub(super) use plain_visits;
 
 impl<'de, T: Deserialize<'de>> Visitor<'de> for Shapes<Form<T>> {
     type Value = Form<T>;
@@ -181,8 +187,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Shapes<Form<T>> {
         f.write_str("a number, text, a list or a table")
     }
 
-    plain_visits!(visit_bool(bool) => Bool, visit_f64(f64) => Float, visit_str(&str) => Text);
-    plain_visits!(visit_i64(i64) => Int, visit_u64(u64) => Int);
+    plain_visits!(Form::Plain);
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
         Vec::deserialize(SeqAccessDeserializer::new(list)).map(|items| Form::Plain(Plain::List(items)))

@@ -16,6 +16,7 @@ use super::program::Code;
 use super::project::{Project, relative};
 use crate::data::Scalar;
 use crate::manifest::case::Intent;
+use crate::manifest::named::Args;
 use crate::manifest::schema::{self, Manifest, Table, Values};
 use crate::manifest::value::{At, Form, Many, Plain};
 use crate::manifest::{Document, ManifestFile};
@@ -220,7 +221,7 @@ impl Writer<'_> {
         });
         let written = schema::Launch {
             entry: at(text(&launch.entry[0])),
-            args: at(args.collect::<Result<Vec<_>>>()?),
+            args: at(Args::List(args.collect::<Result<_>>()?)),
             ..geometry(&launch.geometry, self.capture.api)
         };
         let has_output = plan.fields().any(|(_, field)| matches!(field.intent, Intent::Out | Intent::InOut));

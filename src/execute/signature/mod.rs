@@ -1,9 +1,15 @@
 //! Checks a launch's arguments against the compiled kernel's parameters.
 
+mod binding;
+#[cfg(test)]
+mod tests;
+
+pub use binding::bind;
+
 use crate::backend::{Entry, Parameter, Space};
 use crate::data::{Api, Scalar, Type};
 use crate::manifest::Case;
-use crate::manifest::case::{Arg, Launch, Pointer, Value, ValueForm};
+use crate::manifest::case::{Arg, Buffer, Launch, Pointer, Value, ValueForm};
 use crate::problem::counted;
 
 fn declaration(parameter: &Parameter) -> String {
@@ -15,13 +21,18 @@ fn declaration(parameter: &Parameter) -> String {
     }
 }
 
+/// The kernel's name with its parameters.
+fn heading(entry: &str, parameters: &[Parameter]) -> String {
+    format!("{entry}({})", parameters.iter().map(declaration).collect::<Vec<_>>().join(", "))
+}
+
 pub fn check(case: &Case, launch: &Launch, entry: &Entry) -> Result<(), String> {
     let Some(parameters) = &entry.parameters else { return Ok(()) };
     let name = &launch.entry;
     if parameters.len() != launch.args.len() {
-        let list = parameters.iter().map(declaration).collect::<Vec<_>>().join(", ");
         return Err(format!(
-            "`{name}({list})` takes {}, and is given {}",
+            "`{}` takes {}, and is given {}",
+            heading(name, parameters),
             counted(parameters.len(), "argument"),
             launch.args.len()
         ));
@@ -30,7 +41,7 @@ pub fn check(case: &Case, launch: &Launch, entry: &Entry) -> Result<(), String> 
         let misfit = |given: String| {
             format!("argument {} of `{name}` is `{}`, and is given {given}", nth + 1, declaration(parameter))
         };
-        argument(case, arg, parameter).map_err(misfit)?;
+        argument(&case.buffers, case.api(), arg, parameter).map_err(misfit)?;
     }
     Ok(())
 }
@@ -42,8 +53,8 @@ fn same_scalar(given: Scalar, declared: Scalar, api: Api) -> bool {
 }
 
 /// An error describes what was given.
-fn argument(case: &Case, arg: &Arg, parameter: &Parameter) -> Result<(), String> {
-    let (api, space) = (case.api(), parameter.space);
+fn argument(buffers: &[Buffer], api: Api, arg: &Arg, parameter: &Parameter) -> Result<(), String> {
+    let space = parameter.space;
     let takes = |spaces: &[Space]| space == Space::Unknown || spaces.contains(&space);
     let has_size = |size: usize| parameter.size.is_none_or(|declared| declared == size);
     let holds = |given: Type| parameter.element.is_none_or(|declared| same_scalar(given.scalar, declared.scalar, api));
@@ -51,7 +62,7 @@ fn argument(case: &Case, arg: &Arg, parameter: &Parameter) -> Result<(), String>
     let is_handle = takes(&[Space::Value]) && has_size(8) && holds(Type { scalar: Scalar::U64, lanes: 1 });
     let (fits, given) = match arg {
         Arg::Pointer(Pointer { buffer, cast, .. }) => {
-            let buffer = &case.buffers[*buffer];
+            let buffer = &buffers[*buffer];
             let right_type = match buffer.element {
                 Some(element) => holds(element),
                 None => parameter.element.is_none() && parameter.pointee_size.is_none_or(|size| size == buffer.stride),
@@ -94,7 +105,7 @@ fn argument(case: &Case, arg: &Arg, parameter: &Parameter) -> Result<(), String>
         Arg::Null => (is_pointer || (is_handle && api == Api::Cuda), "a null pointer"),
         Arg::Local(_) => (takes(&[Space::Local]), "local memory"),
         Arg::Image(image) => {
-            let buffer = &case.buffers[*image];
+            let buffer = &buffers[*image];
             let layered = buffer.image.is_some_and(|image| image.layered);
             let name =
                 format!("image{}d{}_t", buffer.shape.len() - usize::from(layered), if layered { "_array" } else { "" });

@@ -7,6 +7,8 @@ use std::process::Command;
 fn main() {
     println!("cargo::rerun-if-changed=src/record/library");
     println!("cargo::rerun-if-changed=src/record/shared");
+    println!("cargo::rerun-if-changed=src/source/includes.rs");
+    println!("cargo::rerun-if-changed=src/source/options.rs");
     let cargo_sets = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}"));
 
     let mut rustc = Command::new(cargo_sets("RUSTC"));

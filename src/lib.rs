@@ -27,6 +27,7 @@ mod record;
 mod report;
 mod runner;
 mod snapshot;
+mod source;
 
 pub use data::Api;
 pub use harness::harness;

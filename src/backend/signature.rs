@@ -56,18 +56,6 @@ pub enum Space {
     Sampler,
 }
 
-/// A type's name without qualifiers and without its last `*`.
-pub fn bare_type(name: &str) -> String {
-    const QUALIFIERS: [&str; 5] = ["const", "volatile", "restrict", "__restrict", "__restrict__"];
-    let name = name.rsplit_once('*').filter(|_| !name.ends_with('>')).map_or(name, |(pointee, _)| pointee);
-    name.split_whitespace().filter(|word| !QUALIFIERS.contains(word)).collect::<Vec<_>>().join(" ")
-}
-
-/// The built-in type of a bare C name. Our own names do not count: a source may `typedef` them to anything.
-pub fn built_in(bare: &str) -> Option<Type> {
-    Type::parse(bare).filter(|it| !bare.starts_with(it.scalar.name()) && !bare.contains(char::is_uppercase))
-}
-
 pub fn no_such_entry<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stop {
     Failure::new(Reason::Signature, unknown("entry", name, known)).into()
 }

@@ -3,23 +3,14 @@
 use super::model::Header;
 use super::project::file_name;
 use crate::os::Bytes;
+use crate::source::includes::{self, Include};
 use anyhow::{Context, Result};
 use std::collections::HashSet;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-/// Each `#include` in `text`: the name, and the place of the name with its quotes or brackets.
-pub fn includes(text: &[u8]) -> impl Iterator<Item = (&str, Range<usize>)> {
-    let mut end = 0;
-    text.split_inclusive(|&byte| byte == b'\n').filter_map(move |line| {
-        end += line.len();
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-        let operand = line.trim_ascii_start().strip_prefix(b"#")?.trim_ascii_start().strip_prefix(b"include")?;
-        let [b'"' | b'<', rest @ ..] = operand.trim_ascii_start() else { return None };
-        let length = rest.iter().position(|byte| matches!(byte, b'"' | b'>'))?;
-        let start = end - rest.len() - 1;
-        Some((str::from_utf8(&rest[..length]).ok()?, start..start + length + 2))
-    })
+/// The files that `text` includes.
+fn included(text: &[u8]) -> impl Iterator<Item = Include> {
+    includes::find(text).named.into_iter().filter(|include| !include.is_test)
 }
 
 /// Where to look for headers.
@@ -48,22 +39,22 @@ pub fn gather(main: &Bytes, search: &Search) -> Result<Gathered> {
     let mut pending = vec![(None, main.clone(), search.beside.to_owned())];
     let roots = || search.folders.iter().map(PathBuf::as_path).chain([search.beside]);
     while let Some((included_by, text, folder)) = pending.pop() {
-        for (name, place) in includes(&text) {
+        for Include { name, is_quoted, .. } in included(&text) {
             let through = std::iter::once(None).chain(search.folders.iter().map(Some));
             let found = through
                 .filter_map(|through| {
-                    Some((through.unwrap_or(&folder).join(name).canonicalize().ok()?, through.cloned()))
+                    Some((through.unwrap_or(&folder).join(&name).canonicalize().ok()?, through.cloned()))
                 })
                 .find(|(path, _)| path.is_file() && (!search.confined || roots().any(|root| path.starts_with(root))));
             let Some((path, through)) = found else {
-                gathered.missing.extend((text[place.start] == b'"').then(|| name.to_owned()));
+                gathered.missing.extend(is_quoted.then_some(name));
                 continue;
             };
             let text = Bytes::open(&path).with_context(|| path.display().to_string())?;
             if seen.insert(path.clone()) {
                 pending.push((Some(gathered.headers.len()), text.clone(), path.with_file_name("")));
             }
-            gathered.headers.push(Header { name: name.to_owned(), included_by, text });
+            gathered.headers.push(Header { name, included_by, text });
             gathered.places.push((path, through));
         }
     }
@@ -89,7 +80,10 @@ pub fn flatten(main: &Bytes, main_name: &str, headers: &[Header]) -> (Bytes, Vec
     }
     let rewrite = |text: &[u8], includer: Option<usize>| {
         let (mut rewritten, mut copied) = (Vec::new(), 0);
-        for (name, place) in includes(text) {
+        for Include { name, place, .. } in included(text) {
+            if place.start < copied {
+                continue;
+            }
             let named = || (0..headers.len()).filter(|&index| headers[index].name == name);
             if let Some(index) = named().find(|&index| headers[index].included_by == includer).or(named().next()) {
                 rewritten.extend([&text[copied..place.start], b"\"", names[index].as_bytes(), b"\""].concat());

@@ -2,7 +2,7 @@
 
 use super::convert::{Plan, Writer};
 use super::identity::{Identity, digest};
-use super::model::{Argument, Capture, Ending, ProgramKind};
+use super::model::{Argument, Capture, Ending, Language};
 use super::probe::Prober;
 use super::program::{self, Code, CodeOptions};
 use super::project::{Project, relative};
@@ -134,8 +134,7 @@ fn fit_to_code(capture: &mut Capture, code: &Code) -> Result<()> {
             }
         }
         // A capture has all that its module had bound, whether or not this kernel uses it.
-        let is_absent =
-            |name: &str| code.kind != ProgramKind::Fatbin && !name.starts_with("_Z") && !code.mentions(name);
+        let is_absent = |name: &str| code.kind != Language::Fatbin && !name.starts_with("_Z") && !code.mentions(name);
         for (name, _) in launch.globals.extract_if(.., |(name, _)| is_absent(name)) {
             capture.notes.push(format!("{name} is left out, since the code has no such variable"));
         }

@@ -1,9 +1,9 @@
 //! The capture folders of Intel's OpenCL Intercept Layer.
 
 use super::image::{Address, Image, Sampler};
-use super::model::{Argument, Capture, Ending, Geometry, Launch, Memory, Origin, Pointer, Program, ProgramKind};
+use super::model::{Argument, Capture, Ending, Geometry, Language, Launch, Memory, Origin, Pointer, Program};
 use crate::os::Bytes;
-use crate::record::shared::words::option_words;
+use crate::source;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -37,7 +37,7 @@ pub fn read(files: &Files) -> Result<Capture> {
     let kernel = required(files, "kernelName.txt")?;
     ensure!(!kernel.is_empty(), "kernelName.txt is empty");
     let enqueue: u64 = number(required(files, "enqueueNumber.txt")?).context("enqueueNumber.txt")?;
-    let options = option_words(required(files, "buildOptions.txt")?);
+    let options = source::options::words(required(files, "buildOptions.txt")?);
     let mut reader = Reader {
         files,
         before: dumps(files, "Pre/")?,
@@ -89,13 +89,13 @@ fn numbers(text: &str) -> Result<Vec<u64>> {
 
 fn program(files: &Files) -> Result<Option<Program>> {
     let kinds = [
-        ("kernel.cl", ProgramKind::OpenClSource),
-        ("kernel.spv", ProgramKind::SpirV),
-        ("DeviceBinary0.bin", ProgramKind::OpenClBinary),
+        ("kernel.cl", Language::OpenClC),
+        ("kernel.spv", Language::Spirv),
+        ("DeviceBinary0.bin", Language::OpenClBinary),
     ];
     let found = kinds.into_iter().find_map(|(name, kind)| Some((files.get(name)?.clone(), kind)));
     let Some((mut code, kind)) = found else { return Ok(None) };
-    if kind == ProgramKind::OpenClSource {
+    if kind == Language::OpenClC {
         // One who edits the file may have removed the NUL, or added to the text after it.
         code = code.iter().copied().filter(|&byte| byte != 0).collect::<Vec<_>>().into();
     }

@@ -6,6 +6,7 @@
 use super::image::{Image, Sampler};
 pub use crate::data::Api;
 use crate::os::Bytes;
+pub use crate::source::Language;
 
 /// One program and launches of it. It becomes one manifest.
 #[derive(Clone, Debug, Default)]
@@ -46,23 +47,12 @@ impl Default for Api {
 
 #[derive(Clone, Debug)]
 pub struct Program {
-    pub kind: ProgramKind,
+    pub kind: Language,
     pub code: Bytes,
     /// The file's name without its extension, where the code came from a file.
     pub stem: Option<String>,
     /// Every file that the source includes, directly or not.
     pub headers: Vec<Header>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProgramKind {
-    OpenClSource,
-    SpirV,
-    OpenClBinary,
-    CudaSource,
-    Ptx,
-    Cubin,
-    Fatbin,
 }
 
 #[derive(Clone, Debug)]

@@ -2,47 +2,18 @@
 
 use super::headers::{self, Search};
 use super::identity::digest;
-use super::model::{Api, Argument, Capture, Launch, Program, ProgramKind};
+use super::model::{Api, Argument, Capture, Language, Launch, Program};
 use super::project::file_name;
 use super::search::inside;
-use crate::declaration::{self, Declarations, Kernel, Kind, Language};
+use crate::declaration::{self, Declarations, Kernel, Kind};
 use crate::os::Bytes;
+use crate::source::options::{self, CompilerOption};
+use crate::source::symbol::Name;
 use anyhow::{Context, Result, bail, ensure};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
-
-const EXTENSIONS: [(ProgramKind, &str, Api); 7] = [
-    (ProgramKind::OpenClSource, "cl", Api::OpenCl),
-    (ProgramKind::SpirV, "spv", Api::OpenCl),
-    (ProgramKind::OpenClBinary, "clbin", Api::OpenCl),
-    (ProgramKind::CudaSource, "cu", Api::Cuda),
-    (ProgramKind::Ptx, "ptx", Api::Cuda),
-    (ProgramKind::Cubin, "cubin", Api::Cuda),
-    (ProgramKind::Fatbin, "fatbin", Api::Cuda),
-];
-
-impl ProgramKind {
-    pub fn extension(self) -> &'static str {
-        EXTENSIONS[self as usize].1
-    }
-
-    fn of(path: &Path, api: Api) -> Option<Self> {
-        EXTENSIONS
-            .iter()
-            .find(|known| known.2 == api && path.extension() == Some(known.1.as_ref()))
-            .map(|known| known.0)
-    }
-
-    fn language(self) -> Option<Language> {
-        match self {
-            Self::OpenClSource => Some(Language::OpenCl),
-            Self::CudaSource => Some(Language::Cuda),
-            _ => None,
-        }
-    }
-}
 
 /// What the user says of the code.
 #[derive(Default)]
@@ -59,7 +30,7 @@ pub struct CodeOptions {
 pub struct Code {
     /// It came with the capture, so it is what was launched.
     pub is_captured: bool,
-    pub kind: ProgramKind,
+    pub kind: Language,
     pub stem: String,
     pub main: Bytes,
     /// By their file names beside `main`.
@@ -106,14 +77,15 @@ pub fn resolve(capture: &mut Capture, folder: &Path, project: &Path, options: &C
 
 /// A kernel's name without its mangling.
 pub fn readable(entry: &str) -> String {
-    declaration::demangle(entry).map_or(entry.to_owned(), |kernel| kernel.name)
+    Name::of_symbol(entry).bare().to_owned()
 }
 
 fn load(path: &Path, api: Api) -> Result<Program> {
-    let known =
-        || EXTENSIONS.iter().filter(|known| known.2 == api).map(|known| known.1).collect::<Vec<_>>().join(", .");
-    let kind = ProgramKind::of(path, api)
-        .with_context(|| format!("{} cannot run this capture, which needs one of .{}", path.display(), known()))?;
+    let known = Language::EXTENSIONS.iter().filter(|(_, language)| language.api() == api);
+    let known = known.map(|&(extension, _)| extension).collect::<Vec<_>>().join(", .");
+    let kind = Language::of_file(path)
+        .filter(|language| language.api() == api)
+        .with_context(|| format!("{} cannot run this capture, which needs one of .{known}", path.display()))?;
     let code = Bytes::open(path).with_context(|| path.display().to_string())?;
     let stem = path.file_stem().map(|stem| stem.to_string_lossy().into_owned()).filter(|stem| stem != "kernel");
     Ok(Program { kind, code, stem, headers: Vec::new() })
@@ -128,7 +100,7 @@ fn note_missing(capture: &mut Capture, missing: &[String]) {
 }
 
 fn from_capture(capture: &mut Capture, mut program: Program, folder: &Path, options: &CodeOptions) -> Result<Code> {
-    if program.headers.is_empty() && program.kind.language().is_some() {
+    if program.headers.is_empty() && program.kind.is_source() {
         let gathered =
             headers::gather(&program.code, &Search { beside: folder, folders: &options.include, confined: true })?;
         note_missing(capture, &gathered.missing);
@@ -145,7 +117,7 @@ fn from_user(capture: &mut Capture, path: &Path, folder: &Path, project: &Path, 
         split_options(&capture.options).1.into_iter().filter_map(|folder| folder.canonicalize().ok());
     let folders: Vec<_> = options.include.iter().cloned().chain(recorded_folders).collect();
     let mut gathered = headers::Gathered::default();
-    if program.kind.language().is_some() {
+    if program.kind.is_source() {
         gathered = headers::gather(&program.code, &Search { beside: &beside, folders: &folders, confined: false })?;
     }
     program.headers = gathered.headers;
@@ -187,8 +159,7 @@ fn from_neighbour(capture: &mut Capture, folder: &Path, options: &CodeOptions) -
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(unknown) => {
             let names = folder.read_dir()?.flatten().map(|entry| PathBuf::from(entry.file_name()));
-            unknown
-                .insert(names.filter(|name| Api::ALL.iter().any(|&api| ProgramKind::of(name, api).is_some())).collect())
+            unknown.insert(names.filter(|name| Language::of_file(name).is_some()).collect())
         }
     };
     for name in names.iter() {
@@ -209,18 +180,14 @@ fn from_neighbour(capture: &mut Capture, folder: &Path, options: &CodeOptions) -
 }
 
 /// The options that a case keeps, and the include folders.
-fn split_options(options: &[String]) -> (Vec<String>, Vec<PathBuf>) {
+fn split_options(words: &[String]) -> (Vec<String>, Vec<PathBuf>) {
     let (mut kept, mut folders) = (Vec::new(), Vec::new());
-    let mut options = options.iter();
-    while let Some(option) = options.next() {
-        match ["-I", "--include-path=", "-isystem"].iter().find_map(|flag| option.strip_prefix(flag)) {
-            Some("") => folders.extend(options.next().map(PathBuf::from)),
-            Some(folder) => folders.push(folder.into()),
-            None if option == "-D" || option == "-U" => {
-                kept.extend(options.next().map(|name| format!("{option}{name}")))
-            }
-            None if option == "-cl-kernel-arg-info" => {}
-            None => kept.push(option.clone()),
+    for option in options::read(words) {
+        match option {
+            CompilerOption::Folder(folder) => folders.push(folder.into()),
+            CompilerOption::File(file) => kept.extend(["-include".to_owned(), file]),
+            CompilerOption::Other(word) if word == "-cl-kernel-arg-info" => {}
+            CompilerOption::Other(word) => kept.push(word),
         }
     }
     (kept, folders)
@@ -231,15 +198,10 @@ impl Code {
         let Program { kind, code, stem, headers } = program;
         let stem = stem.unwrap_or_default();
         let (main, headers) = headers::flatten(&code, &format!("{}.{}", file_name(&stem), kind.extension()), &headers);
-        let options = if matches!(kind, ProgramKind::Ptx | ProgramKind::Cubin | ProgramKind::Fatbin) {
-            Vec::new()
-        } else {
-            split_options(options).0
-        };
+        let options = if kind.takes_options() { split_options(options).0 } else { Vec::new() };
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let include = |name: &str| headers.iter().find(|header| header.0 == name).map(|header| text(&header.1));
-        let declarations =
-            kind.language().map(|language| declaration::read(&text(&main), language, &options, &include));
+        let declarations = kind.is_source().then(|| declaration::read(&text(&main), kind, &options, &include));
         Self {
             is_captured: false,
             kind,
@@ -282,7 +244,7 @@ impl Code {
     }
 
     pub fn is_source(&self) -> bool {
-        self.kind.language().is_some()
+        self.kind.is_source()
     }
 
     pub fn mentions(&self, word: &str) -> bool {
@@ -307,7 +269,7 @@ impl Code {
             let is_declared = |entry: &&String| kernels.iter().any(|kernel| kernel.name == readable(entry));
             let is_mentioned = |entry: &&String| self.mentions(entry);
             // A fatbin may be compressed, names and all.
-            let unseen = (self.kind == ProgramKind::Fatbin).then_some(first);
+            let unseen = (self.kind == Language::Fatbin).then_some(first);
             let entry =
                 launch.entry.iter().find(is_declared).or_else(|| launch.entry.iter().find(is_mentioned)).or(unseen);
             return (entry.cloned())

@@ -4,11 +4,11 @@ use super::Exit;
 use super::output::write;
 use crate::data::{Scalar, Type};
 use crate::declaration::{self, Kernel, Kind, Parameter, Usage};
-use crate::manifest::case::Language;
 use crate::manifest::project::{shown, without_mark};
 use crate::problem::unknown;
 use crate::report::print_line;
 use crate::runner::discover;
+use crate::source::Language;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use toml_edit::{Key, Value};
@@ -27,11 +27,8 @@ pub struct Args {
 
 /// A source file's text and its kernels.
 fn read(path: &Path, root: &Path) -> Result<(String, Vec<Kernel>)> {
-    let language = match Language::of_file(path) {
-        Some(Language::OpenClC) => declaration::Language::OpenCl,
-        Some(Language::CudaCpp) => declaration::Language::Cuda,
-        _ => bail!("{} is not a .cl or .cu file", shown(path)),
-    };
+    let language = Language::of_file(path).filter(|language| language.is_source());
+    let language = language.with_context(|| format!("{} is not a .cl, .cu or .cuh file", shown(path)))?;
     let text_of =
         |path: &Path| std::fs::read(path).map(|bytes| without_mark(&String::from_utf8_lossy(&bytes)).to_owned());
     let text = text_of(path).with_context(|| format!("cannot read {}", shown(path)))?;

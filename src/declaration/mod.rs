@@ -14,11 +14,8 @@ mod usage;
 
 pub use condition::integer_literal;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Language {
-    OpenCl,
-    Cuda,
-}
+use crate::source::Language;
+use crate::source::symbol::Name;
 
 #[derive(Clone, Debug, Default)]
 pub struct Declarations {
@@ -79,8 +76,8 @@ pub enum Usage {
 impl Declarations {
     /// The kernel that an entry such as `saxpy` or `ops::scale<float>` names, unless it is overloaded.
     pub fn kernel(&self, entry: &str) -> Option<&Kernel> {
-        let name = entry.split('<').next()?.rsplit("::").next()?.trim();
-        let mut named = self.kernels.iter().filter(|kernel| kernel.name == name);
+        let name = Name::parse(entry);
+        let mut named = self.kernels.iter().filter(|kernel| kernel.name == name.bare());
         named.next().filter(|_| named.next().is_none())
     }
 }
@@ -97,7 +94,8 @@ pub fn read(
 
 /// What a mangled C++ name says of its kernel: the parameters' types, without their names.
 pub fn demangle(symbol: &str) -> Option<Kernel> {
-    // Without this prefix, a plain name such as `f` would be taken for a mangled type.
-    symbol.starts_with("_Z").then_some(())?;
-    parser::signature(&lexer::tokens(&cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok()?))
+    let name = Name::demangle(symbol)?;
+    let scope = types::Scope::new(Language::CudaCpp);
+    let parameters = name.parameters.as_ref()?.iter().map(|spelt| scope.parameter(&lexer::tokens(spelt))).collect();
+    Some(Kernel { name: name.bare().to_owned(), is_template: name.is_template(), parameters })
 }

@@ -57,21 +57,6 @@ pub fn parse(tokens: &[Token], language: Language) -> Declarations {
     found
 }
 
-/// A demangled name, such as `void ops::scale<float>(float*, int)`.
-pub fn signature(tokens: &[Token]) -> Option<Kernel> {
-    let (mut name, mut list, mut is_template, mut at) = (None, None, false, 0);
-    while at < tokens.len() {
-        match text_at(tokens, at) {
-            "<" => (is_template, at) = (true, closing_angle(tokens, at)),
-            "(" => (list, at) = (Some(enclosed(tokens, at)), closing(tokens, at)),
-            word if is_word(word) => name = Some(word),
-            _ => {}
-        }
-        at += 1;
-    }
-    Some(Kernel { name: name?.to_owned(), is_template, parameters: parameters(&Scope::new(Language::Cuda), list?) })
-}
-
 fn without_attributes(tokens: &[Token]) -> Vec<Token> {
     let (mut kept, mut at) = (Vec::new(), 0);
     while let Some(token) = tokens.get(at) {
@@ -123,7 +108,7 @@ fn kernel(scope: &mut Scope, head: &[Token], body: &[Token]) -> Option<Kernel> {
     let template = find(head, "template").map(|at| &head[at..closing_angle(head, at + 1).min(head.len())]);
     let skipped = template.map_or(0, <[Token]>::len);
     let open = skipped + find(&head[skipped..], "(")?;
-    let markers: &[&str] = if scope.language == Language::Cuda { &["__global__"] } else { &["kernel", "__kernel"] };
+    let markers: &[&str] = if scope.language == Language::CudaCpp { &["__global__"] } else { &["kernel", "__kernel"] };
     markers.iter().find_map(|marker| find(&head[..open], marker))?;
     let name = Some(text_at(head, open - 1)).filter(|name| is_word(name))?.to_owned();
 
@@ -134,7 +119,7 @@ fn kernel(scope: &mut Scope, head: &[Token], body: &[Token]) -> Option<Kernel> {
     scope.aliases.extend(hidden);
 
     // In C++, `f(x[i])` may write through a reference.
-    if scope.language == Language::OpenCl {
+    if scope.language == Language::OpenClC {
         let written = usage::possibly_written(body);
         for parameter in &mut parameters {
             if parameter.kind == Kind::Buffer

@@ -50,7 +50,7 @@ pub fn run(text: &str, language: Language, options: &[String], include: &dyn Fn(
         let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
         format!("#define {name} {value}\n")
     };
-    let built_in = if language == Language::Cuda { CUDA_MACROS } else { OPENCL_MACROS };
+    let built_in = if language == Language::CudaCpp { CUDA_MACROS } else { OPENCL_MACROS };
     let mut prelude: String = built_in.split(' ').map(define).collect();
     let mut options = options.iter().map(String::as_str);
     while let Some(option) = options.next() {

@@ -90,7 +90,7 @@ const CUDA: [(&str, &str, &str); 3] = [
 
 #[test]
 fn reads_kernels() {
-    for (language, rows) in [(Language::OpenCl, &OPENCL[..]), (Language::Cuda, &CUDA[..])] {
+    for (language, rows) in [(Language::OpenClC, &OPENCL[..]), (Language::CudaCpp, &CUDA[..])] {
         for (behaviour, text, expected) in rows {
             assert_eq!(kernels(text, language), *expected, "{behaviour}");
         }
@@ -100,7 +100,7 @@ fn reads_kernels() {
 #[test]
 fn reads_module_variables() {
     let text = "__constant__ float4 planes[4][4]; __device__ int a = 1, b[] = {1, 2}; __device__ int f(int);";
-    let variables: Vec<_> = read(text, Language::Cuda, &[], &|_| None).variables.iter().map(summary).collect();
+    let variables: Vec<_> = read(text, Language::CudaCpp, &[], &|_| None).variables.iter().map(summary).collect();
     assert_eq!(variables, ["planes: Value f32x4[16] Read", "a: Value i32", "b: Value i32[0]"]);
 }
 
@@ -120,7 +120,7 @@ fn runaway_macros_and_includes_end() {
     let doubling: String = (0..60).map(|n| format!("#define M{n} M{0} M{0}\n", n + 1)).collect();
     let text = format!("kernel void k() {{}}\n{doubling}M0\n#include \"self\"");
     let include = |_: &str| Some("#include \"self\"\n#include \"self\"".to_owned());
-    assert_eq!(read(&text, Language::OpenCl, &[], &include).kernels.len(), 1);
+    assert_eq!(read(&text, Language::OpenClC, &[], &include).kernels.len(), 1);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn damaged_text_never_panics() {
             let start = if random.bool() { 0 } else { random.usize(..donor.len()) };
             text.extend(&donor[start..donor.len().min(start + random.usize(..200))]);
         }
-        for language in [Language::OpenCl, Language::Cuda] {
+        for language in [Language::OpenClC, Language::CudaCpp] {
             found += read(&text, language, &[], &|_| None).kernels.len();
         }
     }

@@ -2,6 +2,7 @@
 
 use super::lexer::{self, Token, is_word, text_at};
 use super::{Kind, Language, Parameter, Usage, condition};
+use crate::source::symbol::built_in;
 use std::collections::HashMap;
 
 const IGNORED_WORDS: [&str; 14] = [
@@ -56,7 +57,7 @@ impl Scope {
         while let Some(token) = tokens.get(at) {
             let has_base = !declared.base.is_empty() || !integer_words.is_empty();
             // In CUDA, OpenCL's keywords are ordinary names.
-            let is_name = self.language == Language::Cuda && !token.starts_with("__") && has_base;
+            let is_name = self.language == Language::CudaCpp && !token.starts_with("__") && has_base;
             match token.trim_matches('_') {
                 "=" => break,
                 "*" => declared.pointers += 1,
@@ -131,7 +132,7 @@ impl Scope {
         Parameter {
             name,
             kind,
-            element: element(base).filter(|_| is_direct),
+            element: built_in(base).filter(|_| is_direct).map(|element| element.to_string()),
             fields: self.structs.get(base).filter(|_| is_direct).cloned().unwrap_or_default(),
             count: declared.count,
             usage: match kind {
@@ -156,33 +157,4 @@ pub fn closing_angle(tokens: &[Token], open: usize) -> usize {
         at += 1;
     }
     at
-}
-
-fn element(name: &str) -> Option<String> {
-    let name = name.trim_start_matches("__").trim_start_matches("nv_").trim_start_matches("atomic_");
-    let (name, lanes) = match name {
-        "bfloat16" => (name, ""),
-        "bfloat162" => ("bfloat16", "2"),
-        _ => name.split_at(name.trim_end_matches(|last: char| last.is_ascii_digit()).len()),
-    };
-    let scalar = match name {
-        "char" | "int8_t" => "i8",
-        "uchar" | "uint8_t" | "bool" => "u8",
-        "short" | "int16_t" => "i16",
-        "ushort" | "uint16_t" => "u16",
-        "int" | "int32_t" => "i32",
-        "uint" | "uint32_t" => "u32",
-        "long" | "longlong" | "int64_t" | "ptrdiff_t" | "intptr_t" => "i64",
-        "ulong" | "ulonglong" | "uint64_t" | "size_t" | "uintptr_t" => "u64",
-        "half" => "f16",
-        "bfloat16" => "bf16",
-        "float" => "f32",
-        "double" => "f64",
-        _ => return None,
-    };
-    match lanes {
-        "" | "1" => Some(scalar.to_owned()),
-        "2" | "3" | "4" | "8" | "16" => Some(format!("{scalar}x{lanes}")),
-        _ => None,
-    }
 }

@@ -9,6 +9,7 @@ use crate::data::{Api, Scalar, Type, shape};
 use crate::expr::Program;
 use crate::outcome::Reason;
 use crate::problem::Span;
+use crate::source::Language;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -90,31 +91,6 @@ pub struct Kernel {
 pub enum Code {
     File(PathBuf),
     Inline { text: String, file: Arc<ManifestFile>, span: Span },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Language {
-    OpenClC,
-    Spirv,
-    OpenClBinary,
-    CudaCpp,
-    Ptx,
-    /// A cubin or a fatbin.
-    CudaBinary,
-}
-
-impl Language {
-    pub fn api(self) -> Api {
-        match self {
-            Self::OpenClC | Self::Spirv | Self::OpenClBinary => Api::OpenCl,
-            Self::CudaCpp | Self::Ptx | Self::CudaBinary => Api::Cuda,
-        }
-    }
-
-    /// Whether it goes through the preprocessor.
-    pub fn is_source(self) -> bool {
-        matches!(self, Self::OpenClC | Self::CudaCpp)
-    }
 }
 
 pub struct Array {

@@ -1,6 +1,6 @@
 //! Checks `[kernel]`.
 
-use super::case::{Code, Kernel, Language};
+use super::case::{Code, Kernel};
 use super::document::spell;
 use super::names::Names;
 use super::problems::{Checked, required};
@@ -9,25 +9,9 @@ use super::value::{At, Plain, items};
 use super::{ManifestFile, project};
 use crate::data::Api;
 use crate::problem::{Problem, Span};
+use crate::source::Language;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-pub const EXTENSIONS: [(&str, Language); 7] = [
-    ("cl", Language::OpenClC),
-    ("spv", Language::Spirv),
-    ("clbin", Language::OpenClBinary),
-    ("cu", Language::CudaCpp),
-    ("ptx", Language::Ptx),
-    ("cubin", Language::CudaBinary),
-    ("fatbin", Language::CudaBinary),
-];
-
-impl Language {
-    pub fn of_file(path: &Path) -> Option<Self> {
-        let extension = path.extension()?;
-        EXTENSIONS.iter().find(|(known, _)| extension.eq_ignore_ascii_case(known)).map(|&(_, language)| language)
-    }
-}
 
 fn inline(kernel: &schema::Kernel, api: Api) -> Option<(&At<String>, Language)> {
     match api {
@@ -38,7 +22,7 @@ fn inline(kernel: &schema::Kernel, api: Api) -> Option<(&At<String>, Language)> 
 
 fn source_file(name: &str, span: &Span, names: &Names) -> Checked<(String, Language)> {
     let name = names.text(name, span)?.into_owned();
-    let known = || EXTENSIONS.map(|(extension, _)| extension).join(", .");
+    let known = || Language::EXTENSIONS.map(|(extension, _)| extension).join(", .");
     let unknown = || Problem::new(span, format!("the name of a source ends in one of .{}", known()));
     Language::of_file(name.as_ref()).ok_or_else(unknown).map(|language| (name, language))
 }
@@ -85,7 +69,7 @@ pub fn read(
         project.options[api as usize].iter().for_each(|it| sort_option(it, &project.root, &mut options, &mut include));
     }
     for option in kernel.options.as_ref().map_or(Ok(Vec::new()), |form| project::options(form, api))? {
-        if matches!(language, Language::Ptx | Language::CudaBinary) {
+        if !language.takes_options() {
             return Err(Problem::new(&option.span, "`options` have no effect on a module that is compiled already"));
         }
         sort_option(&names.text_at(&option)?, file.folder(), &mut options, &mut include);

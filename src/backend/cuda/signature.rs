@@ -1,8 +1,8 @@
 //! The types of a kernel's parameters, from a mangled name or from PTX. The driver knows only their sizes.
 
-use crate::backend::signature::{bare_type, built_in};
 use crate::backend::{Parameter, Space};
 use crate::data::Type;
+use crate::source::symbol::{bare_type, built_in};
 
 /// Added to every source. Its instance for a kernel's type has a mangled name that spells the parameters,
 /// with every `typedef` resolved, even where the kernel is `extern "C"`.

@@ -2,9 +2,9 @@
 
 use super::Link;
 use super::program::Options;
-use crate::backend::signature::{bare_type, built_in};
 use crate::backend::{Parameter, Space};
 use crate::data::{Api, Type};
+use crate::source::symbol::{bare_type, built_in};
 use indexmap::{IndexMap, IndexSet};
 use opencl3::kernel::{self as cl, Kernel};
 use opencl3::memory::{Buffer, CL_MEM_WRITE_ONLY, ClMem};

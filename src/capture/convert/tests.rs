@@ -2,7 +2,7 @@
 
 use crate::capture::Project;
 use crate::capture::import::{Imported, Options, add};
-use crate::capture::model::{Argument, Capture, Geometry, Launch, Memory, Pointer, Program, ProgramKind};
+use crate::capture::model::{Argument, Capture, Geometry, Language, Launch, Memory, Pointer, Program};
 use crate::capture::replay::Replayer;
 use std::path::Path;
 
@@ -11,7 +11,7 @@ fn imported(source: &str, arguments: Vec<Argument>, memories: Vec<Memory>) -> (S
     let geometry = Geometry { outer: vec![4], ..Geometry::default() };
     let code = source.as_bytes().to_vec().into();
     let capture = Capture {
-        program: Some(Program { kind: ProgramKind::OpenClSource, code, stem: None, headers: Vec::new() }),
+        program: Some(Program { kind: Language::OpenClC, code, stem: None, headers: Vec::new() }),
         launches: vec![Launch { entry: vec!["k".into()], geometry, arguments, memories, ..Launch::default() }],
         ..Capture::default()
     };

@@ -6,11 +6,9 @@
 mod arguments;
 mod sections;
 
-use super::model::{
-    Access, Argument, Capture, Ending, Geometry, Launch, Memory, Origin, Program, ProgramKind, Tolerance,
-};
+use super::model::{Access, Argument, Capture, Ending, Geometry, Language, Launch, Memory, Origin, Program, Tolerance};
 use crate::os::Bytes;
-use crate::record::shared::words::option_words;
+use crate::source;
 use anyhow::{Context, Result, bail, ensure};
 use arguments::{Given, MAX_FILE_DATA, boolean, is_null, unsigned};
 use sections::{Entry, Section};
@@ -58,12 +56,10 @@ pub fn read(file: &Bytes, file_name: &str, open: &dyn Fn(&str) -> Result<Bytes>)
             } else {
                 file.clone()
             };
-            reader.program(ProgramKind::OpenClSource, code, stem)?;
+            reader.program(Language::OpenClC, code, stem)?;
             reader.configuration(&String::from_utf8_lossy(config), first_line)?;
         }
-        None if extension == "cl" && !recognises(file) => {
-            reader.program(ProgramKind::OpenClSource, file.clone(), stem)?
-        }
+        None if extension == "cl" && !recognises(file) => reader.program(Language::OpenClC, file.clone(), stem)?,
         None => reader.configuration(String::from_utf8_lossy(file).trim_start_matches('\u{feff}'), 1)?,
     }
     Ok(reader.capture)
@@ -119,7 +115,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn program(&mut self, kind: ProgramKind, code: Bytes, stem: &str) -> Result<()> {
+    fn program(&mut self, kind: Language, code: Bytes, stem: &str) -> Result<()> {
         ensure!(self.capture.program.is_none(), "the test has more than one program");
         self.capture.program = Some(Program { kind, code, stem: Some(stem.to_owned()), headers: Vec::new() });
         Ok(())
@@ -145,8 +141,7 @@ impl Reader<'_> {
                 "test" if self.capture.build_must_fail => bail!("{}: expect_build_fail rules out a [test]", place()),
                 "test" => self.test(section)?,
                 name => {
-                    let kind =
-                        if name == "program source" { ProgramKind::OpenClSource } else { ProgramKind::OpenClBinary };
+                    let kind = if name == "program source" { Language::OpenClC } else { Language::OpenClBinary };
                     let stem = self.capture.name.clone();
                     self.program(kind, section.text.clone().into_bytes().into(), &stem).with_context(place)?;
                 }
@@ -168,10 +163,10 @@ impl Reader<'_> {
             "require_platform_extensions" | "require_device_extensions" => requires.extend(words.map(str::to_owned)),
             "require_device_features" => requires.extend(words.map(|feature| format!("__opencl_c_{feature}"))),
             "need_image_support" => requires.extend(boolean(value)?.then(|| "images".to_owned())),
-            "build_options" => *options = option_words(value),
+            "build_options" => *options = source::options::words(value),
             "expect_build_fail" => self.capture.build_must_fail = boolean(value)?,
             "program_source_file" | "program_binary_file" => {
-                let kind = if key.contains("source") { ProgramKind::OpenClSource } else { ProgramKind::OpenClBinary };
+                let kind = if key.contains("source") { Language::OpenClC } else { Language::OpenClBinary };
                 let file_name = value.rsplit('/').next().unwrap_or(value);
                 self.program(kind, (self.open)(value)?, file_name.split('.').next().unwrap_or(file_name))?;
             }

@@ -3,12 +3,13 @@
 mod memories;
 
 use super::image::{Address, Sampler};
-use super::model::{Api, Argument, Capture, Ending, Geometry, Header, Launch, Origin, Program, ProgramKind};
-use crate::declaration::{self, Kind, Language, Parameter};
+use super::model::{Argument, Capture, Ending, Geometry, Header, Language, Launch, Origin, Program};
+use crate::declaration::{self, Kind, Parameter};
 use crate::os::Bytes;
 use crate::record::shared::checksum::checksum;
 use crate::record::shared::launch::{self as stored, Blob, CHUNK_BYTES, CodeKind, Passed, Target};
 use crate::record::shared::{folder, words};
+use crate::source::{self};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memories::Memories;
 use rayon::prelude::*;
@@ -75,13 +76,13 @@ impl Data {
 pub fn read(path: &Path) -> Result<Capture> {
     let launch = stored::Launch::decode(&Bytes::open(path)?)?;
     let data = Data(path.canonicalize()?.ancestors().skip(1).take(2).map(|above| above.join(folder::DATA)).collect());
-    let (api, kind) = match launch.code.kind {
-        CodeKind::OpenClSource => (Api::OpenCl, ProgramKind::OpenClSource),
-        CodeKind::SpirV => (Api::OpenCl, ProgramKind::SpirV),
-        CodeKind::OpenClBinary => (Api::OpenCl, ProgramKind::OpenClBinary),
-        CodeKind::Ptx => (Api::Cuda, ProgramKind::Ptx),
-        CodeKind::Cubin => (Api::Cuda, ProgramKind::Cubin),
-        CodeKind::Fatbin => (Api::Cuda, ProgramKind::Fatbin),
+    let kind = match launch.code.kind {
+        CodeKind::OpenClSource => Language::OpenClC,
+        CodeKind::SpirV => Language::Spirv,
+        CodeKind::OpenClBinary => Language::OpenClBinary,
+        CodeKind::Ptx => Language::Ptx,
+        CodeKind::Cubin => Language::Cubin,
+        CodeKind::Fatbin => Language::Fatbin,
     };
     let header = |(index, header): (usize, &stored::Header)| {
         let included_by = header.included_by.map(|by| by as usize);
@@ -97,9 +98,9 @@ pub fn read(path: &Path) -> Result<Capture> {
             device: Some(launch.device.clone()),
             driver: Some(launch.driver.clone()),
         },
-        api,
+        api: kind.api(),
         program: Some(Program { kind, code: data.load(&launch.code.data)?, stem: None, headers }),
-        options: words::option_words(&launch.code.options),
+        options: source::options::words(&launch.code.options),
         launches: vec![convert(&launch, &signature.map(|kernel| kernel.parameters).unwrap_or_default(), &data)?],
         ..Capture::default()
     })
@@ -199,7 +200,7 @@ fn whole(target: &Target, memories: &mut Memories) -> Result<Argument> {
 /// The built-in type in what an OpenCL driver calls a parameter's type, such as `float4*`.
 fn element(type_name: &str) -> Option<String> {
     let source = format!("kernel void probe({} parameter) {{}}", type_name.trim_end_matches('*'));
-    declaration::read(&source, Language::OpenCl, &[], &|_| None).kernels.pop()?.parameters.pop()?.element
+    declaration::read(&source, Language::OpenClC, &[], &|_| None).kernels.pop()?.parameters.pop()?.element
 }
 
 fn sampler(stored: &stored::Sampler) -> Sampler {

@@ -4,7 +4,12 @@
 //! and no error or panic in it reaches the program.
 
 mod cuda;
+#[path = "../../source/includes.rs"]
+#[allow(dead_code, reason = "the binary uses the rest")]
+mod includes;
 mod opencl;
+#[path = "../../source/options.rs"]
+mod options;
 mod os;
 mod recorder;
 mod sample;

@@ -1,4 +1,4 @@
-//! Taking apart the text that a launch holds: kernels' symbols and compiler options.
+//! A kernel's name from its symbol. The recorder library can use no crate, so it has no full demangler.
 
 /// The namespaces and the name in a C++ symbol, without template arguments. Any other symbol is its own name.
 pub fn name_path(symbol: &str) -> Vec<&str> {
@@ -19,19 +19,6 @@ pub fn name_path(symbol: &str) -> Vec<&str> {
 fn counted(text: &str) -> Option<(&str, &str)> {
     let (len, rest) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit())?);
     rest.split_at_checked(len.parse().ok()?)
-}
-
-/// Splits options at white space outside double quotes, as OpenCL does. Quotes around a folder are dropped.
-pub fn option_words(options: &str) -> Vec<String> {
-    let mut quoted = false;
-    let words = options.split(|letter: char| {
-        quoted ^= letter == '"';
-        letter.is_whitespace() && !quoted
-    });
-    let unquote = |word: &str| {
-        if word.starts_with("-I") || word.starts_with('"') { word.replace('"', "") } else { word.to_owned() }
-    };
-    words.filter(|word| !word.is_empty()).map(unquote).collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! Finding the headers of an OpenCL source without a preprocessor. Lines that are switched off count too.
 
+use crate::includes;
+use crate::options::{self, CompilerOption};
 use crate::shared::launch::{Blob, Header};
-use crate::shared::words::option_words;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -43,14 +44,12 @@ pub fn find(source: &Arc<[u8]>, options: &str, embedded: &[Embedded]) -> Option<
 
 /// The `-I` folders, or `None` if an option includes files in some other way.
 fn include_folders(options: &str) -> Option<Vec<String>> {
-    let mut words = option_words(options).into_iter();
     let mut folders = Vec::new();
-    while let Some(word) = words.next() {
-        match word.strip_prefix("-I") {
-            Some("") => folders.extend(words.next()),
-            Some(folder) => folders.push(folder.to_owned()),
-            None if ["-include", "-imacros", "-isystem", "-iquote"].iter().any(|o| word.starts_with(o)) => return None,
-            None => {}
+    for option in options::read(&options::words(options)) {
+        match option {
+            CompilerOption::Folder(folder) => folders.push(folder),
+            CompilerOption::File(_) => return None,
+            CompilerOption::Other(_) => {}
         }
     }
     Some(folders)
@@ -58,15 +57,12 @@ fn include_folders(options: &str) -> Option<Vec<String>> {
 
 /// Each included name once, and whether it is in quotes; `None` if a macro gives a name.
 fn included_names(text: &[u8]) -> Option<Vec<(String, bool)>> {
-    let mut names = Vec::new();
-    for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
-        let directive = line.trim_start().strip_prefix('#').and_then(|rest| rest.trim_start().strip_prefix("include"));
-        let Some(operand) = directive.map(str::trim_start) else { continue };
-        let quoted = operand.starts_with('"');
-        let (name, _) = operand.strip_prefix(['"', '<'])?.split_once(if quoted { '"' } else { '>' })?;
-        if names.iter().all(|(known, _)| known != name) {
-            names.push((name.to_owned(), quoted));
+    let found = includes::find(text);
+    let mut names: Vec<(String, bool)> = Vec::new();
+    for include in found.named.into_iter().filter(|include| !include.is_test) {
+        if names.iter().all(|(known, _)| *known != include.name) {
+            names.push((include.name, include.is_quoted));
         }
     }
-    Some(names)
+    (!found.has_computed).then_some(names)
 }

@@ -13,11 +13,13 @@ mod capture;
 #[doc(hidden)]
 pub mod cli;
 mod compare;
+mod contents;
 mod data;
 mod declaration;
 mod execute;
 mod expr;
 mod harness;
+mod judge;
 mod library;
 mod manifest;
 mod os;

@@ -172,8 +172,41 @@ impl Outcome {
         Self { status, message: message.into(), ..Self::default() }
     }
 
+    /// The earliest reason among `failures`, of which there is at least one, with the messages of all.
+    pub(crate) fn of_failures(mut failures: Vec<Failure>) -> Self {
+        failures.sort_by_key(|failure| failure.reason);
+        let message = failures.iter().map(|failure| failure.message.as_str()).collect::<Vec<_>>().join("\n");
+        let alike = failures.iter().filter(|it| (it.reason, &it.buffer) == (failures[0].reason, &failures[0].buffer));
+        let index = alike.filter_map(|failure| failure.index).min();
+        Failure { message, index, ..failures.swap_remove(0) }.into()
+    }
+
     pub(crate) fn duration(&self) -> Duration {
         Duration::try_from_secs_f64(self.seconds).unwrap_or_default()
+    }
+}
+
+/// What a case is doing, so that a timeout can say where the time went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum Phase {
+    Building,
+    Filling,
+    Running,
+    Judging,
+    Timing,
+}
+
+/// It completes "while …".
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Building => "building the kernel",
+            Self::Filling => "filling the buffers",
+            Self::Running => "running the kernel",
+            Self::Judging => "judging the results",
+            Self::Timing => "timing the kernel",
+        })
     }
 }
 

@@ -12,13 +12,30 @@ pub fn place(name: &str, shape: &[usize], index: usize) -> String {
 
 /// Describes the misses among the `checked` scalars of the array `name`.
 pub fn explain(tally: &Tally, rule: &Rule, name: &str, scalar: Scalar, shape: &[usize], checked: usize) -> String {
+    let (misses, advice) = describe_misses(tally, rule, name, scalar, shape, checked);
+    misses + &advice
+}
+
+/// The two parts of [`explain`]: what is wrong, and what would pass.
+pub fn describe_misses(
+    tally: &Tally,
+    rule: &Rule,
+    name: &str,
+    scalar: Scalar,
+    shape: &[usize],
+    checked: usize,
+) -> (String, String) {
     let sorted = if rule.unordered { ", once sorted," } else { "" };
     let heading = format!("`{name}`: {} of {checked} values{sorted} miss the tolerance {rule}", tally.misses);
-    heading + &details(tally, rule, name, scalar, shape)
+    (heading + &examples(tally, rule, name, scalar, shape), advice(tally, rule, scalar))
 }
 
 /// The indented lines that follow a count of misses.
 pub fn details(tally: &Tally, rule: &Rule, name: &str, scalar: Scalar, shape: &[usize]) -> String {
+    examples(tally, rule, name, scalar, shape) + &advice(tally, rule, scalar)
+}
+
+fn examples(tally: &Tally, rule: &Rule, name: &str, scalar: Scalar, shape: &[usize]) -> String {
     let mut text = String::new();
     for (label, miss) in [("first", tally.first), ("worst", tally.worst)] {
         if let Some(miss) = miss {
@@ -28,14 +45,15 @@ pub fn details(tally: &Tally, rule: &Rule, name: &str, scalar: Scalar, shape: &[
     for pattern in [kind_of_miss(tally), region(tally, shape).filter(|_| !rule.unordered)].into_iter().flatten() {
         let _ = write!(text, "\n  pattern: {pattern}");
     }
-    let advice = match passing_rules(tally, rule, scalar) {
-        _ if tally.not_finite > 0 => "no tolerance would pass: a NaN or an infinity matches only its like".into(),
-        rules if rules.is_empty() => return text,
-        rules => {
-            format!("tightest that would pass: {}", rules.iter().map(Rule::to_string).collect::<Vec<_>>().join(" or "))
-        }
-    };
-    text + "\n  " + &advice
+    text
+}
+
+fn advice(tally: &Tally, rule: &Rule, scalar: Scalar) -> String {
+    if tally.not_finite > 0 {
+        return "\n  no tolerance would pass: a NaN or an infinity matches only its like".into();
+    }
+    let rules: Vec<String> = passing_rules(tally, rule, scalar).iter().map(Rule::to_string).collect();
+    if rules.is_empty() { String::new() } else { format!("\n  tightest that would pass: {}", rules.join(" or ")) }
 }
 
 fn values(Miss { got, want, .. }: Miss, rule: &Rule, scalar: Scalar) -> String {

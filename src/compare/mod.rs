@@ -1,11 +1,13 @@
 //! Tolerance rules and summaries of mismatches, over plain slices of words. It never sees a device.
 
 mod explain;
+#[cfg(test)]
+mod properties;
 mod rule;
 mod sort;
 mod tally;
 
-pub use explain::{details, explain, place};
+pub use explain::{describe_misses, details, explain, place};
 pub use rule::{Mode, Pairs, Rule};
 pub use sort::{sort_words, sorted_order};
 pub use tally::Tally;

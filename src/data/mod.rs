@@ -11,6 +11,8 @@ mod float;
 pub mod math;
 pub mod npy;
 mod number;
+#[cfg(test)]
+mod properties;
 pub mod random;
 mod scalar;
 pub mod shape;
@@ -21,4 +23,6 @@ pub use convert::copy_cycled;
 pub use element::{Api, Layout, Type};
 pub use float::FloatFormat;
 pub use number::Number;
+#[cfg(test)]
+pub use properties::seeded;
 pub use scalar::{Kind, Scalar};

@@ -84,7 +84,9 @@ impl Number {
         };
         let mut value = self.real();
         // The `f64` is a rounding already. If that made a tie, the digits say which side they were on.
-        let is_tie = value != 0.0 && format.round(value.next_up()) != format.round(value.next_down());
+        // A tie's two neighbours are as near to the change of rounding, but unlike it they have their last bit set.
+        let is_at_change = value != 0.0 && format.round(value.next_up()) != format.round(value.next_down());
+        let is_tie = is_at_change && value.to_bits() & 1 == 0;
         if is_tie && value.is_finite() && scalar != Scalar::F64 {
             let side = match self {
                 Self::Int(exact) => exact.abs().cmp(&(value.abs() as i128)),

@@ -1,7 +1,10 @@
 //! Times a case that has passed, with the device's own timer.
 
-use super::{Execution, program};
-use crate::backend::Allocation;
+use super::buffers::DeviceBuffers;
+use super::program;
+use crate::backend::{Allocation, Backend, Device};
+use crate::contents::{Filling, Inputs};
+use crate::judge::Part;
 use crate::manifest::case::{Intent, Launch};
 use crate::outcome::{Stop, Timing};
 use serde::{Deserialize, Serialize};
@@ -17,14 +20,6 @@ pub struct BenchOptions {
     /// For each thing that is timed.
     pub budget: Duration,
     pub flush_cache: bool,
-}
-
-/// Spare memories, numbered after the case's own.
-struct Spares {
-    next: usize,
-    /// Each buffer that the launches change and also read, with the copy that restores it. An image has none.
-    restore: Vec<(usize, Option<usize>)>,
-    flush: Option<(usize, usize, usize)>,
 }
 
 impl Timing {
@@ -45,88 +40,125 @@ impl Timing {
     }
 }
 
-impl Execution<'_> {
-    pub(super) fn bench(&mut self, options: &BenchOptions) -> Result<Option<Timing>, Stop> {
-        if self.launches.is_empty() {
-            return Ok(None);
-        }
-        let (case, launches) = (self.case, self.launches.clone());
-        let mut spares = self.prepare_spares(options)?;
-        let time_launches = |this: &mut Self, launches: &[Launch]| {
-            this.sample(options.budget, &spares, |this| this.backend.run(&case.globals, launches, true))
-        };
-        let mut timing = time_launches(self, &launches)?;
-        if let Some(entry) = &case.bench.subtract {
-            let others: Vec<Launch> = launches.iter().map(|it| Launch { entry: entry.clone(), ..it.clone() }).collect();
-            let others = program::checked_launches(case, &others, self.backend, self.device)?;
-            timing.subtracted_ns = Some(time_launches(self, &others)?.median_ns);
-        }
-        let net = Some(timing.median_ns - timing.subtracted_ns.unwrap_or(0.0)).filter(|&net| net > 0.0);
-        let per_ns = |amount: Option<f64>| Some(amount? / net?);
-        (timing.gb_per_s, timing.gflop_per_s) = (per_ns(case.bench.bytes), per_ns(case.bench.flops));
-        timing.ns_per_item = per_ns(case.bench.items).filter(|&rate| rate > 0.0).map(f64::recip);
-        timing.cache_flushed = options.flush_cache;
-
-        // A copy reads and writes each byte, so half as many move as much.
-        let room = self.device.memory.saturating_sub(2 * case.device_bytes()) / 4;
-        let len = (case.bench.bytes.unwrap_or(0.0) as usize / 2).min(2 << 30).min(room).min(self.device.max_allocation);
-        if let Some(rate) = timing.gb_per_s.filter(|_| len > 0) {
-            let (from, to) = self.spare_pair(&mut spares, len)?;
-            spares.restore.clear();
-            let copy = self.sample(options.budget / 4, &spares, |this| this.backend.copy(from, to, len))?;
-            timing.share_of_copy = Some(rate * copy.median_ns / (2 * len) as f64);
-        }
-        Ok(Some(timing))
+/// Times the launches of a case, unless it has none.
+pub fn time(
+    inputs: &Inputs,
+    launches: &[Launch],
+    buffers: &mut DeviceBuffers,
+    device: &Device,
+    options: &BenchOptions,
+) -> Result<Option<Timing>, Stop> {
+    if launches.is_empty() {
+        return Ok(None);
     }
-
-    fn spare(&mut self, spares: &mut Spares, len: usize) -> Result<usize, Stop> {
-        self.backend.allocate(Allocation { front: 0, data: len, back: 0, buffer: None })?;
-        spares.next += 1;
-        Ok(spares.next - 1)
+    let case = inputs.case;
+    let mut sampler = Sampler::new(inputs, buffers, device, options)?;
+    let mut timing = sampler.sample(options.budget, |backend| backend.run(&case.globals, launches, true))?;
+    if let Some(entry) = &case.bench.subtract {
+        let others: Vec<Launch> = launches.iter().map(|it| Launch { entry: entry.clone(), ..it.clone() }).collect();
+        let others = program::checked_launches(case, &others, sampler.buffers.backend, device)?;
+        let subtracted = sampler.sample(options.budget, |backend| backend.run(&case.globals, &others, true))?;
+        timing.subtracted_ns = Some(subtracted.median_ns);
     }
+    let net = Some(timing.median_ns - timing.subtracted_ns.unwrap_or(0.0)).filter(|&net| net > 0.0);
+    let per_ns = |amount: Option<f64>| Some(amount? / net?);
+    (timing.gb_per_s, timing.gflop_per_s) = (per_ns(case.bench.bytes), per_ns(case.bench.flops));
+    timing.ns_per_item = per_ns(case.bench.items).filter(|&rate| rate > 0.0).map(f64::recip);
+    timing.cache_flushed = options.flush_cache;
 
-    fn spare_pair(&mut self, spares: &mut Spares, len: usize) -> Result<(usize, usize), Stop> {
-        let (a, b) = (self.spare(spares, len)?, self.spare(spares, len)?);
-        // Until pages are written, reading them costs next to nothing.
-        self.backend.copy(b, a, len)?;
-        Ok((a, b))
+    // A copy reads and writes each byte, so half as many move as much.
+    let room = device.memory.saturating_sub(2 * case.device_bytes()) / 4;
+    let len = (case.bench.bytes.unwrap_or(0.0) as usize / 2).min(2 << 30).min(room).min(device.max_allocation);
+    if let Some(rate) = timing.gb_per_s.filter(|_| len > 0) {
+        let (from, to) = sampler.spare_pair(len)?;
+        sampler.restore.clear();
+        let copy = sampler.sample(options.budget / 4, |backend| backend.copy(from, to, len))?;
+        timing.share_of_copy = Some(rate * copy.median_ns / (2 * len) as f64);
     }
+    Ok(Some(timing))
+}
 
-    fn prepare_spares(&mut self, options: &BenchOptions) -> Result<Spares, Stop> {
-        let mut spares = Spares { next: self.case.buffers.len(), restore: Vec::new(), flush: None };
-        for (index, buffer) in self.case.buffers.iter().enumerate() {
-            if buffer.fields.iter().any(|it| it.intent != Intent::In && self.store.initial[it.array].is_some()) {
-                let len = self.zones[index].len;
-                let copy = buffer.image.is_none().then(|| self.spare(&mut spares, len)).transpose()?;
-                self.upload(index)?;
-                copy.map(|copy| self.backend.copy(index, copy, len)).transpose()?;
-                spares.restore.push((index, copy));
+/// Repeats some work on the device, from the same state each time.
+struct Sampler<'a, 'b> {
+    inputs: &'a Inputs<'a>,
+    buffers: &'a mut DeviceBuffers<'b>,
+    /// The number that the next spare memory gets. They follow the case's own.
+    next_spare: usize,
+    /// Each buffer that the launches change and also read, with the spare that restores it. An image has none.
+    restore: Vec<(usize, Option<usize>)>,
+    /// The copy that empties the device's cache: from where, to where, and how many bytes.
+    flush: Option<(usize, usize, usize)>,
+}
+
+impl<'a, 'b> Sampler<'a, 'b> {
+    fn new(
+        inputs: &'a Inputs<'a>,
+        buffers: &'a mut DeviceBuffers<'b>,
+        device: &Device,
+        options: &BenchOptions,
+    ) -> Result<Self, Stop> {
+        let case = inputs.case;
+        let mut sampler = Self { inputs, buffers, next_spare: case.buffers.len(), restore: Vec::new(), flush: None };
+        for (index, buffer) in case.buffers.iter().enumerate() {
+            if buffer.fields.iter().any(|it| it.intent != Intent::In && inputs.values(it.array).is_some()) {
+                let copy = if buffer.image.is_none() { Some(sampler.initial_copy(index)?) } else { None };
+                sampler.restore.push((index, copy));
             }
         }
         if options.flush_cache {
             // NVIDIA's OpenCL states only its first-level caches.
-            let least = if self.device.is_gpu { 128 << 20 } else { 32 << 20 };
-            let len = (2 * self.device.cache_bytes).max(least).min(self.device.max_allocation);
-            spares.flush = Some(self.spare_pair(&mut spares, len).map(|(from, to)| (from, to, len))?);
+            let least = if device.is_gpu { 128 << 20 } else { 32 << 20 };
+            let len = (2 * device.cache_bytes).max(least).min(device.max_allocation);
+            let (from, to) = sampler.spare_pair(len)?;
+            sampler.flush = Some((from, to, len));
         }
-        Ok(spares)
+        Ok(sampler)
+    }
+
+    fn spare(&mut self, len: usize) -> Result<usize, Stop> {
+        self.buffers.backend.allocate(Allocation { front: 0, data: len, back: 0, buffer: None })?;
+        self.next_spare += 1;
+        Ok(self.next_spare - 1)
+    }
+
+    fn spare_pair(&mut self, len: usize) -> Result<(usize, usize), Stop> {
+        let (a, b) = (self.spare(len)?, self.spare(len)?);
+        // Until pages are written, reading them costs next to nothing.
+        self.buffers.backend.copy(b, a, len)?;
+        Ok((a, b))
+    }
+
+    /// A spare that holds what a buffer starts with.
+    fn initial_copy(&mut self, buffer: usize) -> Result<usize, Stop> {
+        let len = self.buffers.allocated_bytes(buffer);
+        let copy = self.spare(len)?;
+        self.buffers.upload(self.inputs, buffer, Part::All, Filling::First)?;
+        self.buffers.backend.copy(buffer, copy, len)?;
+        Ok(copy)
+    }
+
+    fn reset(&mut self) -> Result<(), Stop> {
+        for &(buffer, copy) in &self.restore {
+            let len = self.buffers.allocated_bytes(buffer);
+            match copy {
+                Some(copy) => drop(self.buffers.backend.copy(copy, buffer, len)?),
+                None => self.buffers.upload(self.inputs, buffer, Part::All, Filling::First)?,
+            }
+        }
+        if let Some((from, to, len)) = self.flush {
+            self.buffers.backend.copy(from, to, len)?;
+        }
+        Ok(())
     }
 
     fn sample(
         &mut self,
         budget: Duration,
-        spares: &Spares,
-        work: impl Fn(&mut Self) -> Result<f64, Stop>,
+        work: impl Fn(&mut dyn Backend) -> Result<f64, Stop>,
     ) -> Result<Timing, Stop> {
         let mut once = || {
-            for &(buffer, copy) in &spares.restore {
-                match copy {
-                    Some(copy) => drop(self.backend.copy(copy, buffer, self.zones[buffer].len)?),
-                    None => self.upload(buffer)?,
-                }
-            }
-            spares.flush.map(|(from, to, len)| self.backend.copy(from, to, len)).transpose()?;
-            work(self)
+            self.reset()?;
+            work(self.buffers.backend)
         };
         let started = Instant::now();
         once()?;

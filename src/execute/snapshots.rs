@@ -1,90 +1,88 @@
 //! A case's snapshots: loads them as expectations, and proposes new ones once the results have proved sound.
 
-use super::Execution;
-use super::store::Values;
-use super::verdict::{self, SECOND_PASS, Verdict};
-use super::whole::Held;
+use super::Options;
+use super::passes::Passes;
+use crate::backend::Device;
 use crate::backend::source::Source;
 use crate::compare::Rule;
-use crate::manifest::case::{Expect, Field};
+use crate::judge::{Held, Judge, Verdict};
+use crate::manifest::Case;
+use crate::manifest::case::{Array, Buffer, Expect, Field};
 use crate::manifest::project::shown;
+use crate::os::Bytes;
 use crate::outcome::{Failure, Outcome, Reason, Status, Stop};
 use crate::snapshot::{self, Claim, Snapshot, Update, pending_path};
 use std::hash::Hash;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 /// An output that is snapshot-tested.
-pub struct Slot<'a> {
+struct Slot<'a> {
     field: &'a Field,
     path: PathBuf,
     /// Why its snapshot will not do.
     failure: Option<Failure>,
 }
 
-impl<'a> Execution<'a> {
-    pub(super) fn load_snapshots(&mut self) -> Vec<Slot<'a>> {
-        let case = self.case;
-        let device = case.snapshot_per_device.then(|| self.device.model());
-        let load = |field: &'a Field| {
-            let array = &case.arrays[field.array];
-            let path = snapshot::path(&case.file, &snapshot::stem(&case.suffix, &array.name), device.as_deref());
-            let (reason, fault) = match snapshot::read(&path) {
-                Ok(Some(stored)) if stored.scalar != array.scalar => {
-                    (Reason::SnapshotChanged, format!("holds {}, and the type is now {}", stored.scalar, array.scalar))
+pub struct Snapshots<'a> {
+    case: &'a Case,
+    device: &'a Device,
+    run: u64,
+    update: Update,
+    slots: Vec<Slot<'a>>,
+}
+
+impl<'a> Snapshots<'a> {
+    /// Gives the `judge` each snapshot that fits its output.
+    pub fn load(case: &'a Case, device: &'a Device, options: &Options, judge: &mut Judge) -> Self {
+        let mut slots = Vec::new();
+        for (field, _) in case.checks().filter(|(_, check)| matches!(check.expect, Expect::Snapshot)) {
+            let (array, model) = (&case.arrays[field.array], case.snapshot_per_device.then(|| device.model()));
+            let path = snapshot::path(&case.file, &snapshot::stem(&case.suffix, &array.name), model.as_deref());
+            let failure = match read_fitting(&path, array) {
+                Ok(stored) => {
+                    judge.expect(field.array, stored.bytes);
+                    None
                 }
-                Ok(Some(stored)) if stored.shape != array.shape => (
-                    Reason::SnapshotChanged,
-                    format!("has the shape {:?}, and the shape is now {:?}", stored.shape, array.shape),
-                ),
-                Ok(Some(stored)) => {
-                    self.expected[field.array] = Some(Values::held(stored.bytes, array.scalar, array.scalar));
-                    return Slot { field, path, failure: None };
+                Err((reason, fault)) => {
+                    let message = format!("`{}`: the snapshot {} {fault}", array.name, shown(&path));
+                    Some(Failure::new(reason, message).at(&array.name, None))
                 }
-                Ok(None) => (Reason::SnapshotNew, "does not exist yet".into()),
-                Err(damage) => (Reason::SnapshotChanged, damage),
             };
-            let message = format!("`{}`: the snapshot {} {fault}", array.name, shown(&path));
-            Slot { field, path, failure: Some(Failure::new(reason, message).at(&array.name, None)) }
-        };
-        case.checks()
-            .filter(|(_, check)| matches!(check.expect, Expect::Snapshot))
-            .map(|(field, _)| field)
-            .map(load)
-            .collect()
+            slots.push(Slot { field, path, failure });
+        }
+        // The results of a kernel that is known to be wrong are not worth proposing.
+        let is_known_wrong = case.xfail.iter().any(|xfail| xfail.applies_to(&device.label()));
+        let update = if is_known_wrong { Update::Nothing } else { options.update };
+        Self { case, device, run: options.run, update, slots }
     }
 
-    /// The results that would become snapshots.
-    pub(super) fn fresh_snapshots(&mut self, slots: &mut [Slot], verdict: &mut Verdict) -> Result<Vec<Held>, Stop> {
-        for slot in slots.iter_mut() {
-            if let Some((_, failure)) = verdict.changed.iter().find(|(array, _)| *array == slot.field.array) {
-                let message = format!("{}\n  against the snapshot {}", failure.message, shown(&slot.path));
-                slot.failure = Some(Failure { reason: Reason::SnapshotChanged, message, ..failure.clone() });
+    /// Takes in the first pass, and returns the outputs that need a new snapshot.
+    pub fn outdated(&mut self, verdict: &Verdict) -> Vec<&'a Field> {
+        for slot in &mut self.slots {
+            if let Some(change) = verdict.change_of(slot.field.array) {
+                let message = format!("{}\n  against the snapshot {}", change.message, shown(&slot.path));
+                slot.failure = Some(Failure { reason: Reason::SnapshotChanged, message, ..change });
             }
         }
-        // The fields of an unordered struct are stored in the order of one run, so they are renewed together.
         for buffer in &self.case.buffers {
-            let is_unordered = |slot: &Slot| {
-                buffer.fields.iter().any(|it| {
-                    it.array == slot.field.array && it.check.as_ref().is_some_and(|check| check.rule.unordered)
-                })
-            };
-            let Some(first) = slots.iter().filter(|slot| is_unordered(slot)).find_map(|slot| slot.failure.clone())
-            else {
-                continue;
-            };
-            for slot in slots.iter_mut().filter(|slot| is_unordered(slot)) {
-                let message = format!("`{}` is renewed with it", self.case.arrays[slot.field.array].name);
-                slot.failure.get_or_insert(Failure { message, ..first.clone() });
-            }
+            self.renew_together(buffer);
         }
-        slots.iter().filter(|slot| slot.failure.is_some()).map(|slot| self.results(slot.field)).collect()
+        self.slots.iter().filter(|slot| slot.failure.is_some()).map(|slot| slot.field).collect()
     }
 
-    /// A new snapshot must come out alike under both fills, or it would enshrine a kernel that reads its output.
-    pub(super) fn compare_with_first_pass(&mut self, fresh: &[Held]) -> Result<Vec<Failure>, Stop> {
-        let mut failures = self.compare_with(fresh, Rule::clone, Reason::Mismatch)?;
-        failures.iter_mut().for_each(|failure| failure.message += SECOND_PASS);
-        Ok(failures)
+    /// The fields of an unordered struct are stored in the order of one run, so one cannot be renewed alone.
+    fn renew_together(&mut self, buffer: &Buffer) {
+        let is_unordered_field = |slot: &&mut Slot| {
+            buffer.fields.iter().any(|field| field.array == slot.field.array)
+                && slot.field.check.as_ref().is_some_and(|check| check.rule.unordered)
+        };
+        let slots: Vec<&mut Slot> = self.slots.iter_mut().filter(is_unordered_field).collect();
+        let Some(first) = slots.iter().find_map(|slot| slot.failure.clone()) else { return };
+        for slot in slots {
+            let message = format!("`{}` is renewed with it", self.case.arrays[slot.field.array].name);
+            slot.failure.get_or_insert(Failure { message, ..first.clone() });
+        }
     }
 
     /// A digest of all that the results depend on, on any API.
@@ -97,66 +95,57 @@ impl<'a> Execution<'a> {
         digest.digest128()
     }
 
-    fn claim(&self, slots: &[Slot]) -> Claim {
-        Claim::new(&slots[0].path, self.fingerprint(), self.device.label(), self.options.run)
+    fn claim(&self) -> Claim {
+        Claim::new(&self.slots[0].path, self.fingerprint(), self.device.label(), self.run)
     }
 
-    /// Removes the pending files of `slots`, which this run has outdated, unless they are another device's.
-    pub(super) fn withdraw_snapshots(&self, slots: &[Slot]) {
-        if self.options.update != Update::Nothing && slots.iter().any(|slot| pending_path(&slot.path).exists()) {
-            let claim = self.claim(slots);
+    /// Removes the pending files, which this run has outdated, unless they are another device's.
+    pub fn withdraw(&self) {
+        if self.update != Update::Nothing && self.slots.iter().any(|slot| pending_path(&slot.path).exists()) {
+            let claim = self.claim();
             if claim.rival().is_none() {
-                slots.iter().for_each(|slot| drop(snapshot::remove(&pending_path(&slot.path))));
+                self.slots.iter().for_each(|slot| drop(snapshot::remove(&pending_path(&slot.path))));
             }
         }
     }
 
-    /// The outcome of a case in which nothing else failed.
-    pub(super) fn settle_snapshots(&mut self, slots: Vec<Slot>, fresh: &[Held]) -> Result<Outcome, Stop> {
-        let failures: Vec<Failure> = slots.iter().filter_map(|slot| slot.failure.clone()).collect();
+    /// The outcome of a case in which nothing else failed. `fresh` has the results of the outdated outputs.
+    pub fn settle(&self, fresh: &[Held], passes: &mut Passes) -> Result<Outcome, Stop> {
+        let failures: Vec<Failure> = self.slots.iter().filter_map(|slot| slot.failure.clone()).collect();
         if failures.is_empty() {
-            self.withdraw_snapshots(&slots);
+            self.withdraw();
             return Ok(Outcome::new(Status::Pass, ""));
         }
-        let mut outcome = verdict::outcome(failures);
-        let (label, reason) = (self.device.label(), outcome.reason.expect("a failure has one"));
-        if self.case.xfail.iter().any(|xfail| xfail.excuses(&label, reason)) {
-            return Ok(outcome);
-        } else if self.options.update == Update::Nothing {
-            outcome.message +=
-                "\nNone is pending: that takes a plain `kerncase run`, outside CI and without --set or --sanitize.";
+        let mut outcome = Outcome::of_failures(failures);
+        if self.update == Update::Nothing {
+            outcome.message += "\nNone is pending: that takes a plain `kerncase run`, outside CI and without --set, \
+                --sanitize or `xfail`.";
             return Ok(outcome);
         }
-        let claim = self.claim(&slots);
-        let theirs = if claim.rival().is_some() { self.rival_snapshots(&slots) } else { Vec::new() };
-        let disagreements = self.compare_with(&theirs, Rule::clone, reason)?;
+        let claim = self.claim();
+        let theirs = if claim.rival().is_some() { self.rival_snapshots() } else { Vec::new() };
+        let disagreements = passes.compare_with(&theirs, Rule::clone, Reason::Mismatch)?;
         if let Some(rival) = claim.rival().filter(|_| claim.is_disputed() || !disagreements.is_empty()) {
+            let label = self.device.label();
             outcome.message = format!("devices disagree on a new snapshot ({label} and {rival}), so none is pending");
             disagreements.iter().for_each(|failure| outcome.message += &format!("\n{}", failure.message));
             outcome.message += "\nLoosen the tolerance, or ask for snapshot = \"per-device\".";
-            slots.iter().try_for_each(|slot| snapshot::remove(&pending_path(&slot.path)))?;
+            self.slots.iter().try_for_each(|slot| snapshot::remove(&pending_path(&slot.path)))?;
             claim.record(true)?;
             return Ok(outcome);
         }
 
         let mut awaits_review = false;
-        for slot in &slots {
-            let (array, pending) = (&self.case.arrays[slot.field.array], pending_path(&slot.path));
-            let cannot = |error| std::io::Error::other(format!("cannot write {}: {error}", shown(&pending)));
-            let Some((_, bytes)) = fresh.iter().find(|(id, _)| *id == slot.field.array) else {
-                claim.rival().map_or_else(|| snapshot::remove(&pending), |_| Ok(())).map_err(cannot)?;
-                continue;
-            };
-            let is_new = !slot.path.exists();
-            if !theirs.iter().any(|(id, _)| *id == slot.field.array) {
-                let snapshot = Snapshot { scalar: array.scalar, shape: array.shape.clone(), bytes: bytes.clone() };
-                snapshot::write_pending(&slot.path, &snapshot, &self.case.file).map_err(cannot)?;
-            }
-            match self.options.update {
-                Update::AcceptAll | Update::AcceptNew if !pending.exists() => {}
-                Update::AcceptAll => snapshot::accept(&pending).map_err(cannot)?,
-                Update::AcceptNew if is_new => snapshot::accept(&pending).map_err(cannot)?,
-                _ => awaits_review = true,
+        for slot in &self.slots {
+            let pending = pending_path(&slot.path);
+            let cannot = |error| Stop::Error(format!("cannot write {}: {error}", shown(&pending)));
+            if let Some((array, bytes)) = fresh.iter().find(|(array, _)| *array == slot.field.array) {
+                if theirs.iter().all(|(proposed, _)| proposed != array) {
+                    self.propose(slot, bytes).map_err(cannot)?;
+                }
+                awaits_review |= !self.accept_if_asked(slot).map_err(cannot)?;
+            } else if claim.rival().is_none() {
+                snapshot::remove(&pending).map_err(cannot)?;
             }
         }
         if theirs.is_empty() {
@@ -167,15 +156,48 @@ impl<'a> Execution<'a> {
         Ok(if awaits_review { Outcome { pending: true, ..outcome } } else { Outcome::new(Status::Pass, "") })
     }
 
+    fn propose(&self, slot: &Slot, bytes: &Bytes) -> io::Result<()> {
+        let array = &self.case.arrays[slot.field.array];
+        let snapshot = Snapshot { scalar: array.scalar, shape: array.shape.clone(), bytes: bytes.clone() };
+        snapshot::write_pending(&slot.path, &snapshot, &self.case.file)
+    }
+
+    /// Accepts the pending snapshot if `INSTA_UPDATE` says so, and returns whether it is settled.
+    fn accept_if_asked(&self, slot: &Slot) -> io::Result<bool> {
+        let pending = pending_path(&slot.path);
+        match self.update {
+            // Another device has accepted its own, which agrees with ours.
+            Update::AcceptAll | Update::AcceptNew if !pending.exists() => Ok(true),
+            Update::AcceptAll => snapshot::accept(&pending).map(|()| true),
+            Update::AcceptNew if !slot.path.exists() => snapshot::accept(&pending).map(|()| true),
+            _ => Ok(false),
+        }
+    }
+
     /// What another device has proposed for the outputs that this one would, or has had accepted meanwhile.
-    fn rival_snapshots(&self, slots: &[Slot]) -> Vec<Held> {
+    fn rival_snapshots(&self) -> Vec<Held> {
         let proposed = |slot: &Slot| {
             let was_missing = slot.failure.as_ref()?.reason == Reason::SnapshotNew;
-            let read = |path| snapshot::read(path).ok().flatten();
+            let read = |path: &Path| read_fitting(path, &self.case.arrays[slot.field.array]).ok();
             let theirs = read(&pending_path(&slot.path)).or_else(|| read(&slot.path).filter(|_| was_missing))?;
-            let array = &self.case.arrays[slot.field.array];
-            (theirs.scalar == array.scalar && theirs.shape == array.shape).then_some((slot.field.array, theirs.bytes))
+            Some((slot.field.array, theirs.bytes))
         };
-        slots.iter().filter_map(proposed).collect()
+        self.slots.iter().filter_map(proposed).collect()
     }
+}
+
+/// The snapshot at `path` if it has the array's type and shape, or else what is wrong with it.
+fn read_fitting(path: &Path, array: &Array) -> Result<Snapshot, (Reason, String)> {
+    let fault = match snapshot::read(path) {
+        Ok(None) => return Err((Reason::SnapshotNew, "does not exist yet".into())),
+        Ok(Some(stored)) if stored.scalar != array.scalar => {
+            format!("holds {}, and the type is now {}", stored.scalar, array.scalar)
+        }
+        Ok(Some(stored)) if stored.shape != array.shape => {
+            format!("has the shape {:?}, and the shape is now {:?}", stored.shape, array.shape)
+        }
+        Ok(Some(stored)) => return Ok(stored),
+        Err(damage) => damage,
+    };
+    Err((Reason::SnapshotChanged, fault))
 }

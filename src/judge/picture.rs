@@ -59,14 +59,14 @@ impl Grid {
 }
 
 pub fn draw(comparison: Comparison, buffer: &Buffer, lanes: usize, got: &[u8]) -> Result<Picture, Problem> {
-    let Comparison { store, array, check, rule, .. } = comparison;
+    let Comparison { arrays, array, check, rule, .. } = comparison;
     let (grid, scalar) = (Grid::of(buffer), rule.compared_as(array.scalar));
     let real = |word| Number::from_word(word, scalar.kind()).real();
     let mut misses = vec![0usize; grid.height * grid.width];
     let mut decades = BTreeMap::<i32, usize>::new();
     for (got, start) in got.chunks(BLOCK * scalar.size()).zip((0..).step_by(BLOCK)) {
         let got = comparison.words(got);
-        let checked = mask(store, check, start, got.len())?;
+        let checked = mask(arrays, check, start, got.len())?;
         let wanted = comparison.wanted(start, got.len(), checked.as_deref())?;
         let Some(flags) = rule.misses(array.scalar, wanted.beside(&got, checked.as_deref())) else { continue };
         for at in (0..got.len()).filter(|&at| flags[at] != 0) {
@@ -102,7 +102,7 @@ fn contents(comparison: Comparison, grid: &Grid, lanes: usize, got: &[u8]) -> Re
     let positions: Vec<u64> = grid.samples().flat_map(channels).collect();
     let (mut expected, mut actual) =
         (vec![0; positions.len() * scalar.size()], vec![0; positions.len() * scalar.size()]);
-    comparison.want.dense(comparison.store, Positions::Listed(&positions), None, &mut expected)?;
+    comparison.want.dense(comparison.arrays, Positions::Listed(&positions), None, &mut expected)?;
     scalar.pick(got, Positions::Listed(&positions), &mut actual);
     let reals = |bytes: &[u8]| {
         scalar.to_words(bytes).iter().map(|&it| Number::from_word(it, scalar.kind()).real()).collect::<Vec<_>>()

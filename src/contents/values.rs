@@ -1,20 +1,14 @@
-//! The values of a case's arrays on the host: kept where that pays, and otherwise made again from their index.
+//! The initial or expected values of one array, at any positions and from any source.
 
 use crate::data::column::BLOCK;
 use crate::data::random::Random;
 use crate::data::{Column, Number, Positions, Scalar};
-use crate::expr::{ArrayRef, Arrays, Program};
+use crate::expr::{Arrays, Program};
 use crate::manifest::case::{Array, Source};
-use crate::manifest::{Case, init_order};
 use crate::os::{Bytes, Memory};
 use crate::outcome::Stop;
 use crate::problem::{Problem, Span};
 use rayon::prelude::*;
-
-/// Up to this size an array is always kept.
-const SMALL: usize = 1 << 20;
-/// What may be spent on larger arrays that are costly to make or are read out of order.
-const BUDGET: usize = 512 << 20;
 
 /// Initial or expected values of one array.
 #[derive(Clone)]
@@ -75,7 +69,7 @@ impl<'a> Values<'a> {
         Self { scalar, form: Form::Dense { bytes, stored_as } }
     }
 
-    pub fn reduces(&self) -> bool {
+    fn reduces(&self) -> bool {
         matches!(self.form, Form::Expression(program) | Form::Bits(program) if program.reduces)
     }
 
@@ -149,6 +143,15 @@ impl<'a> Values<'a> {
         Ok(())
     }
 
+    /// Writes the values at `positions` as the device holds them.
+    pub fn rounded_words(&self, arrays: &dyn Arrays, positions: Positions, out: &mut [u64]) -> Result<(), Problem> {
+        self.words(arrays, positions, None, out)?;
+        if let Form::Expression(_) = self.form {
+            self.scalar.round(out);
+        }
+        Ok(())
+    }
+
     /// All `len` values, rounded to the type.
     pub fn collect(&self, arrays: &(dyn Arrays + Sync), len: usize) -> Result<Bytes, Stop> {
         let (size, grain) = (self.scalar.size(), grain(len, self.reduces()));
@@ -188,68 +191,4 @@ fn check_range(bytes: &[u8], from: Scalar, to: Scalar, span: &Span) -> Result<()
     misfit.map_or(Ok(()), |(value, at)| {
         Err(Problem::new(span, format!("value {at} of the file is {value}, which is no {to}")))
     })
-}
-
-pub struct Store<'a> {
-    case: &'a Case,
-    /// By array: its contents before the first launch.
-    pub initial: Vec<Option<Values<'a>>>,
-    /// By array: its dense contents after the last, where they have been fetched whole.
-    pub after: Vec<Option<Bytes>>,
-    epoch: u64,
-}
-
-impl<'a> Store<'a> {
-    pub fn new(case: &'a Case) -> Result<Self, Stop> {
-        let count = case.arrays.len();
-        let mut store = Self { case, initial: vec![None; count], after: vec![None; count], epoch: fastrand::u64(..) };
-        let mut budget = BUDGET;
-        for id in init_order(case)? {
-            let array = &case.arrays[id];
-            let Some(source) = &array.init else { continue };
-            let mut values = Values::new(source, array)?;
-            let bytes = array.len() * array.scalar.size();
-            let is_scattered =
-                || case.programs().flat_map(|it| &it.reads).any(|read| read.scattered && read.array.id == id);
-            let keep = match &values.form {
-                Form::Dense { stored_as, .. } => *stored_as != array.scalar,
-                _ if bytes <= SMALL || values.reduces() => true,
-                Form::Random(random) if !random.is_costly() && !is_scattered() => false,
-                _ => budget.checked_sub(bytes).map(|left| budget = left).is_some(),
-            };
-            if keep {
-                values = Values::held(values.collect(&store, array.len())?, array.scalar, array.scalar);
-            }
-            store.initial[id] = Some(values);
-        }
-        Ok(store)
-    }
-}
-
-impl Store<'_> {
-    /// Forgets the last pass's results, and all that was computed from them.
-    pub fn forget_results(&mut self) {
-        self.after.fill(None);
-        self.epoch = self.epoch.wrapping_add(1);
-    }
-}
-
-impl Arrays for Store<'_> {
-    fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
-    fn load(&self, array: ArrayRef, positions: Positions, out: &mut [u64]) -> Result<(), Problem> {
-        let scalar = self.case.arrays[array.id].scalar;
-        if array.after {
-            let bytes = self.after[array.id].as_ref().expect("results are fetched before they are read");
-            return Values::held(bytes.clone(), scalar, scalar).words(self, positions, None, out);
-        }
-        let values = self.initial[array.id].as_ref().expect("an array that is read has an `init`");
-        values.words(self, positions, None, out)?;
-        if let Form::Expression(_) = values.form {
-            scalar.round(out);
-        }
-        Ok(())
-    }
 }

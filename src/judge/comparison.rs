@@ -1,14 +1,14 @@
 //! Gathers, for a block of one output, the columns that its rule compares.
 
-use super::store::{Store, Values};
 use crate::compare::{Mode, Pairs, Rule, Tally, place};
+use crate::contents::{Results, Values};
 use crate::data::{Column, Number, Positions, column};
 use crate::manifest::case::{Array, Check};
 use crate::problem::Problem;
 
 #[derive(Clone, Copy)]
 pub struct Comparison<'a> {
-    pub store: &'a Store<'a>,
+    pub arrays: &'a Results<'a>,
     pub array: &'a Array,
     pub check: &'a Check,
     pub rule: &'a Rule,
@@ -28,10 +28,10 @@ impl Wanted {
 }
 
 /// 1 for each of the `len` scalars from `start` on that is checked, unless all are.
-pub fn mask(store: &Store, check: &Check, start: usize, len: usize) -> Result<Option<Column>, Problem> {
+pub fn mask(arrays: &Results, check: &Check, start: usize, len: usize) -> Result<Option<Column>, Problem> {
     let Some(only) = &check.only else { return Ok(None) };
     let mut flags = Column::new(len);
-    only.eval(store, Positions::From(start), None, &mut flags).map(|()| Some(flags))
+    only.eval(arrays, Positions::From(start), None, &mut flags).map(|()| Some(flags))
 }
 
 impl Comparison<'_> {
@@ -41,17 +41,17 @@ impl Comparison<'_> {
         if self.rule.mode == Mode::Bitwise {
             let mut scratch = Column::new(len);
             let bytes = scratch.bytes(len * scalar.size());
-            self.want.dense(self.store, positions, checked, bytes)?;
+            self.want.dense(self.arrays, positions, checked, bytes)?;
             self.rule.compared_as(scalar).widen(bytes, &mut words);
         } else {
-            self.want.words(self.store, positions, checked, &mut words)?;
+            self.want.words(self.arrays, positions, checked, &mut words)?;
         }
         let Some([abs, rel]) = self.check.varying.as_ref().filter(|_| !self.rule.varying.is_empty()) else {
             return Ok(Wanted { words, linear: None });
         };
         let (mut linear, mut relative) = (Column::new(len), Column::new(len));
-        abs.eval(self.store, positions, checked, &mut linear)?;
-        rel.eval(self.store, positions, checked, &mut relative)?;
+        abs.eval(self.arrays, positions, checked, &mut linear)?;
+        rel.eval(self.arrays, positions, checked, &mut relative)?;
         let (real, kind) = (f64::from_bits, scalar.kind());
         let is_bad = move |bound: u64| !(0.0..f64::INFINITY).contains(&real(bound));
         for (program, bounds) in

@@ -1,16 +1,14 @@
 //! Comparisons that need whole outputs on the host: unordered ones, and one run or device against another.
 
-use super::Execution;
 use super::comparison::{Comparison, mask};
-use super::store::{Store, Values, in_pieces};
-use super::verdict::Findings;
-use crate::compare::{Pairs, Rule, Tally, explain, sort_words, sorted_order};
+use crate::compare::{Pairs, Rule, Tally, sort_words, sorted_order};
+use crate::contents::{Inputs, Results, Values, in_pieces};
 use crate::data::Column;
 use crate::data::column::{self, BLOCK};
 use crate::manifest::Case;
 use crate::manifest::case::{Buffer, Field};
 use crate::os::{Bytes, Memory};
-use crate::outcome::{Failure, Reason, Stop};
+use crate::outcome::Stop;
 use crate::problem::Problem;
 use rayon::prelude::*;
 use std::sync::Mutex;
@@ -30,9 +28,9 @@ impl Side<'_> {
         &self,
         work: impl Fn(usize, &[u8], Option<Column>) -> Result<T, Problem> + Sync,
     ) -> Result<Vec<T>, Problem> {
-        let Comparison { store, array, check, .. } = self.comparison;
+        let Comparison { arrays, array, check, .. } = self.comparison;
         let one = |(nth, got): (usize, &[u8])| {
-            work(nth * BLOCK, got, mask(store, check, nth * BLOCK, got.len() / array.scalar.size())?)
+            work(nth * BLOCK, got, mask(arrays, check, nth * BLOCK, got.len() / array.scalar.size())?)
         };
         let block = BLOCK * array.scalar.size();
         if self.got.len() <= 16 * block {
@@ -135,49 +133,49 @@ fn tallies(elements: usize, sides: &[Side]) -> Result<Vec<Tally>, Problem> {
 
 /// Compares each fetched output of `buffer` that has a counterpart in `want`, under `rule_for` its own rule.
 /// Returns the array, that rule and the tally.
-fn compare<'a>(
-    case: &'a Case,
-    store: &'a Store<'a>,
+pub fn compare<'a>(
+    arrays: &'a Results<'a>,
     want: &'a [Option<Values<'a>>],
     buffer: &'a Buffer,
     rule_for: impl Fn(&Rule) -> Rule,
 ) -> Result<Vec<(usize, Rule, Tally)>, Problem> {
     let parts = |field: &'a Field| {
-        Some((field, field.check.as_ref()?, want[field.array].as_ref()?, store.after[field.array].as_ref()?))
+        Some((field, field.check.as_ref()?, want[field.array].as_ref()?, arrays.fetched[field.array].as_ref()?))
     };
     let parts: Vec<_> = buffer.fields.iter().filter_map(parts).collect();
     let rules: Vec<Rule> = parts.iter().map(|(_, check, ..)| rule_for(&check.rule)).collect();
     let sides = parts.iter().zip(&rules).map(|(&(field, check, want, got), rule)| Side {
         field,
-        comparison: Comparison { store, array: &case.arrays[field.array], check, rule, want },
+        comparison: Comparison { arrays, array: &arrays.inputs.case.arrays[field.array], check, rule, want },
         got,
     });
     let tallies = tallies(buffer.elements(), &sides.collect::<Vec<_>>())?;
     Ok(parts.iter().zip(rules).zip(tallies).map(|(((field, ..), rule), tally)| (field.array, rule, tally)).collect())
 }
 
-fn compare_held(
-    case: &Case,
-    store: &Store,
+pub fn compare_held(
+    arrays: &Results,
     want: &[Held],
     rule_for: impl Fn(&Rule) -> Rule,
 ) -> Result<Vec<(usize, Rule, Tally)>, Problem> {
+    let case = arrays.inputs.case;
     let mut values = vec![None; case.arrays.len()];
     for (array, bytes) in want {
         let scalar = case.arrays[*array].scalar;
         values[*array] = Some(Values::held(bytes.clone(), scalar, scalar));
     }
-    let of_buffer = case.buffers.iter().map(|buffer| compare(case, store, &values, buffer, &rule_for));
+    let of_buffer = case.buffers.iter().map(|buffer| compare(arrays, &values, buffer, &rule_for));
     Ok(of_buffer.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 /// For each output, how the results `got` differ from `want`: under no tolerance, and whether under its own.
 /// Both hold every array on the device.
 pub fn differences(case: &Case, got: Vec<Held>, want: &[Held]) -> Result<Vec<(usize, Tally, bool)>, Stop> {
-    let mut store = Store::new(case)?;
-    got.into_iter().for_each(|(array, bytes)| store.after[array] = Some(bytes));
-    let exact = compare_held(case, &store, want, |rule| Rule { unordered: rule.unordered, ..Rule::default() })?;
-    let tolerant = compare_held(case, &store, want, Rule::clone)?;
+    let inputs = Inputs::new(case)?;
+    let mut arrays = Results::new(&inputs);
+    got.into_iter().for_each(|(array, bytes)| arrays.fetched[array] = Some(bytes));
+    let exact = compare_held(&arrays, want, |rule| Rule { unordered: rule.unordered, ..Rule::default() })?;
+    let tolerant = compare_held(&arrays, want, Rule::clone)?;
     Ok(exact
         .into_iter()
         .zip(tolerant)
@@ -185,54 +183,17 @@ pub fn differences(case: &Case, got: Vec<Held>, want: &[Held]) -> Result<Vec<(us
         .collect())
 }
 
-impl Execution<'_> {
-    pub(super) fn compare_unordered(&mut self, buffer: &Buffer, findings: &mut [Findings]) -> Result<(), Stop> {
-        self.fetch(buffer.fields[0].array)?;
-        for (array, _, tally) in compare(self.case, &self.store, &self.expected, buffer, Rule::clone)? {
-            let field = buffer.fields.iter().position(|field| field.array == array);
-            findings[field.expect("one of this buffer's")].tally = tally;
-        }
+/// An output's `bytes`, with zero for each value that its mask leaves out.
+pub fn zero_unchecked(arrays: &Results, field: &Field, bytes: Bytes) -> Result<Bytes, Stop> {
+    let Some(check) = field.check.as_ref().filter(|check| check.only.is_some()) else { return Ok(bytes) };
+    let size = arrays.inputs.case.arrays[field.array].scalar.size();
+    let mut kept = Memory::zeroed(bytes.len())?;
+    in_pieces(&mut kept, 16 * BLOCK * size, |nth, out| {
+        let start = nth * 16 * BLOCK;
+        let checked = mask(arrays, check, start, out.len() / size)?.expect("it has a mask");
+        let values = out.chunks_mut(size).zip(bytes[start * size..].chunks(size)).zip(checked.iter());
+        values.filter(|(_, checked)| **checked != 0).for_each(|((out, value), _)| out.copy_from_slice(value));
         Ok(())
-    }
-
-    /// A failure for each array whose results in this pass do not pass for those `held`.
-    pub(super) fn compare_with(
-        &mut self,
-        held: &[Held],
-        rule_for: impl Fn(&Rule) -> Rule,
-        reason: Reason,
-    ) -> Result<Vec<Failure>, Stop> {
-        held.iter().try_for_each(|(array, _)| self.fetch(*array).map(drop))?;
-        let missed = compare_held(self.case, &self.store, held, rule_for)?
-            .into_iter()
-            .filter(|(_, rule, tally)| !tally.passes(rule));
-        let failure = |(array, rule, tally): (usize, Rule, Tally)| {
-            let array = &self.case.arrays[array];
-            let message = explain(&tally, &rule, &array.name, array.scalar, &array.shape, array.len());
-            Failure::new(reason, message).at(&array.name, tally.first_index())
-        };
-        Ok(missed.map(failure).collect())
-    }
-
-    /// An output's results, with zero where they are not checked and so may be anything.
-    pub(super) fn results(&mut self, field: &Field) -> Result<Held, Stop> {
-        let bytes = self.fetch(field.array)?;
-        let Some(check) = field.check.as_ref().filter(|check| check.only.is_some()) else {
-            return Ok((field.array, bytes));
-        };
-        let size = self.case.arrays[field.array].scalar.size();
-        let (store, mut kept) = (&self.store, Memory::zeroed(bytes.len())?);
-        in_pieces(&mut kept, 16 * BLOCK * size, |nth, out| {
-            let start = nth * 16 * BLOCK;
-            let checked = mask(store, check, start, out.len() / size)?.expect("it has a mask");
-            let values = out.chunks_mut(size).zip(bytes[start * size..].chunks(size)).zip(checked.iter());
-            values.filter(|(_, checked)| **checked != 0).for_each(|((out, value), _)| out.copy_from_slice(value));
-            Ok(())
-        })?;
-        Ok((field.array, Bytes::new(kept)))
-    }
-
-    pub(super) fn all_results(&mut self) -> Result<Vec<Held>, Stop> {
-        self.case.checks().map(|(field, _)| self.results(field)).collect()
-    }
+    })?;
+    Ok(Bytes::new(kept))
 }

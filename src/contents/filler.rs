@@ -1,16 +1,26 @@
 //! What guard zones and unwritten buffers are filled with.
 //!
-//! A pattern differs from its own in the next pass at every position, and a guard's also from that of every other
+//! Filler differs from its own in the next pass at every position, and a guard's also from that of every other
 //! array. So a copy that overruns two buffers cannot carry one guard zone onto the other unseen.
 
 use crate::data::column::vectorized;
 use crate::data::random::scramble;
 use crate::data::{Column, Scalar, copy_cycled};
+use crate::manifest::Case;
+use crate::manifest::case::Buffer;
 
 /// In scalars. It is a multiple of 3, and no likely stride is a multiple of it.
 const PERIOD: usize = 255;
 
-pub struct Pattern {
+/// Which filler a pass uses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filling {
+    First,
+    Second,
+}
+
+/// Bytes that repeat, for one guard zone or blank array.
+pub struct Filler {
     scalar: Scalar,
     bytes: Vec<u8>,
 }
@@ -33,12 +43,18 @@ fn is_unsigned(scalar: Scalar) -> bool {
     scalar == scalar.bits()
 }
 
-impl Pattern {
-    pub fn guard(scalar: Scalar, array: usize, pass: usize) -> Self {
+impl Filler {
+    pub fn guard(case: &Case, buffer: &Buffer, filling: Filling) -> Self {
+        let array = buffer.fields[0].array;
+        Self::guard_of(case.arrays[array].scalar, array, filling as usize)
+    }
+
+    fn guard_of(scalar: Scalar, array: usize, pass: usize) -> Self {
         Self::new(scalar, array, pass, 1 << 32, |_| Class::Poison)
     }
 
-    pub fn fill(scalar: Scalar, array: usize, pass: usize) -> Self {
+    pub fn blank(scalar: Scalar, array: usize, filling: Filling) -> Self {
+        let pass = filling as usize;
         let class = |position| match position + 2 * (pass % 2) {
             2 if is_unsigned(scalar) => Class::Zero,
             shifted => [Class::Huge, Class::Poison, Class::Least][shifted % 3],
@@ -76,22 +92,43 @@ impl Pattern {
         Self { scalar, bytes: scalar.bits().to_bytes(&words) }
     }
 
-    /// Writes the pattern from the scalar `start` on.
+    /// Writes the filler from the scalar `start` on.
     pub fn write(&self, start: usize, out: &mut [u8]) {
         copy_cycled(&self.bytes, start * self.scalar.size(), out);
     }
 
-    /// The offset of each scalar in a guard zone that no longer holds the pattern.
-    pub fn broken(&self, zone: &[u8]) -> Vec<usize> {
-        if zone.chunks(self.bytes.len()).all(|period| self.bytes.starts_with(period)) {
-            return Vec::new();
-        }
-        let size = self.scalar.size();
-        let pairs = zone.chunks(size).zip(self.bytes.chunks(size).cycle());
-        pairs.enumerate().filter(|(_, (found, written))| found != written).map(|(nth, _)| nth * size).collect()
+    /// The position in the filler at which a guard zone of `len` bytes starts, if it is to end with a period.
+    fn start_before(&self, len: usize) -> usize {
+        PERIOD - len / self.scalar.size() % PERIOD
     }
 
-    /// 1 for each of the dense `values`, from the scalar `start` on, that still holds the pattern, unless none does.
+    /// Fills the guard zone in front of a buffer.
+    pub fn write_before(&self, zone: &mut [u8]) {
+        self.write(self.start_before(zone.len()), zone);
+    }
+
+    /// How many bytes in front of the data each changed value of this guard zone starts.
+    pub fn changed_before(&self, zone: &[u8]) -> impl Iterator<Item = usize> {
+        let (partial, periods) = zone.split_at(zone.len() % self.bytes.len());
+        let in_partial = self.changed(partial, &self.bytes[self.bytes.len() - partial.len()..]);
+        let offsets = in_partial.chain(self.changed_after(periods).map(|offset| partial.len() + offset));
+        offsets.map(|offset| zone.len() - offset)
+    }
+
+    /// How many bytes behind the data each changed value of this guard zone starts.
+    pub fn changed_after(&self, zone: &[u8]) -> impl Iterator<Item = usize> {
+        let periods = zone.chunks(self.bytes.len()).zip((0..).step_by(self.bytes.len()));
+        let broken = periods.filter(|(period, _)| !self.bytes.starts_with(period));
+        broken.flat_map(|(period, start)| self.changed(period, &self.bytes).map(move |offset| start + offset))
+    }
+
+    fn changed(&self, found: &[u8], written: &[u8]) -> impl Iterator<Item = usize> {
+        let size = self.scalar.size();
+        let len = if written.starts_with(found) { 0 } else { found.len() };
+        (0..len).step_by(size).filter(move |&at| found[at..at + size] != written[at..at + size])
+    }
+
+    /// 1 for each of the dense `values`, from the scalar `start` on, that still holds the filler, unless none does.
     pub fn survivors(&self, start: usize, values: &[u8]) -> Option<Column> {
         let mut scratch = Column::new(values.len().div_ceil(8));
         let fill = scratch.bytes(values.len());
@@ -131,10 +168,14 @@ mod tests {
     #[test]
     fn patterns_differ_everywhere_between_arrays_and_passes() {
         for scalar in Scalar::all() {
-            let guards: Vec<Pattern> = (0..20).map(|nth| Pattern::guard(scalar, nth / 2, nth % 2)).collect();
+            let guards: Vec<Filler> = (0..20).map(|nth| Filler::guard_of(scalar, nth / 2, nth % 2)).collect();
             for (nth, guard) in guards.iter().enumerate() {
                 assert!(guards[..nth].iter().all(|other| other.survivors(0, &guard.bytes).is_none()), "{scalar}");
-                assert!(Pattern::fill(scalar, nth, 0).survivors(0, &Pattern::fill(scalar, nth, 1).bytes).is_none());
+                assert!(
+                    Filler::blank(scalar, nth, Filling::First)
+                        .survivors(0, &Filler::blank(scalar, nth, Filling::Second).bytes)
+                        .is_none()
+                );
             }
         }
     }
@@ -142,11 +183,12 @@ mod tests {
     #[test]
     fn a_float_guard_is_all_nan_and_a_fill_has_both_extremes() {
         for scalar in [Scalar::F16, Scalar::Bf16, Scalar::F32, Scalar::F64] {
-            let values = |pattern: Pattern| {
+            let values = |pattern: Filler| {
                 scalar.to_words(&pattern.bytes).iter().map(|&it| f64::from_bits(it)).collect::<Vec<_>>()
             };
-            assert!(values(Pattern::guard(scalar, 3, 0)).iter().all(|value| value.is_nan()));
-            let (fill, half) = (values(Pattern::fill(scalar, 3, 0)), scalar.float().unwrap().greatest / 2.0);
+            assert!(values(Filler::guard_of(scalar, 3, 0)).iter().all(|value| value.is_nan()));
+            let (fill, half) =
+                (values(Filler::blank(scalar, 3, Filling::First)), scalar.float().unwrap().greatest / 2.0);
             assert!(fill[0] >= half && fill[1].is_nan() && fill[2] <= -half, "{scalar}");
         }
     }

@@ -9,7 +9,7 @@ const MAGIC: &[u8; 6] = b"\x93NUMPY";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Header {
     pub scalar: Scalar,
-    /// The values are bytes of a type that numpy lacks, and `scalar` gives only their size.
+    /// The values are bytes of a type that numpy lacks, and `scalar` may give only their size.
     pub opaque: bool,
     /// With a last axis of 2 for complex values.
     pub shape: Vec<usize>,
@@ -46,7 +46,9 @@ impl Header {
             .map_err(|_| "the shape in the .npy header is not a list of lengths")?;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
         let scalar = match code {
-            "b1" | "V1" | "f1" => Scalar::U8,
+            "b1" | "V1" => Scalar::U8,
+            // Of the types that ml_dtypes adds, only this one calls itself a float.
+            "f1" => Scalar::F8e5m2,
             "V2" => Scalar::U16,
             "c8" => Scalar::F32,
             "c16" => Scalar::F64,

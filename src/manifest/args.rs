@@ -64,7 +64,7 @@ impl<'a> Targets<'a> {
             let message = format!("`{text}` is a parameter; pass its value with a type, as in {{ u32 = \"{text}\" }}");
             return Err(Problem::new(&name.span, message));
         }
-        let known = self.buffers.iter().map(|buffer| buffer.name.as_str());
+        let known = names.candidates(self.buffers.iter().map(|buffer| buffer.name.as_str()));
         Err(Problem::new(&name.span, unknown("buffer", &text, known)).for_lack_of(&text))
     }
 

@@ -198,8 +198,13 @@ pub enum Expect {
 impl Check {
     /// Every expression in it.
     pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        self.value_programs().chain(&self.only).chain(&self.asserts)
+    }
+
+    /// The expressions for the expected values and their bounds.
+    pub fn value_programs(&self) -> impl Iterator<Item = &Program> {
         let expected = if let Expect::Values(source) = &self.expect { source.program() } else { None };
-        expected.into_iter().chain(self.varying.iter().flatten()).chain(&self.only).chain(&self.asserts)
+        expected.into_iter().chain(self.varying.iter().flatten())
     }
 }
 

@@ -68,7 +68,8 @@ fn expectation(values: &At<Form<Values>>, array: usize, member: Option<&str>, re
     let other = names.text_at(name)?;
     let other = member.map_or(other.to_string(), |member| format!("{other}.{member}"));
     let Some(id) = names.arrays.get_index_of(&other) else {
-        return Err(problem(unknown("buffer", &other, names.arrays.keys().map(String::as_str))).for_lack_of(&other));
+        return Err(problem(unknown("buffer", &other, names.candidates(names.arrays.keys().map(String::as_str))))
+            .for_lack_of(&other));
     };
     let source = &names.arrays[id];
     if id == array {

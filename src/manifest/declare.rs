@@ -14,8 +14,6 @@ use std::collections::{HashMap, VecDeque};
 
 const MAX_BYTES: usize = 1 << 40;
 const MAX_AXES: usize = 16;
-/// How many failed declarations get a search for the name that was meant.
-const MAX_SUGGESTIONS: usize = 50;
 
 pub const INTENTS: [(&str, Intent); 4] =
     [("in", Intent::In), ("out", Intent::Out), ("inout", Intent::InOut), ("scratch", Intent::Scratch)];
@@ -83,7 +81,7 @@ pub fn arrays<'a>(
 
     // A shape may use `len` of an array that comes later. Such a declaration waits under that array's name.
     let mut waiting: HashMap<Option<String>, Vec<_>> = HashMap::new();
-    declarer.names.suggests = false;
+    declarer.names.allow_searches(false);
     while let Some((name, declaration)) = queue.pop_front() {
         match declarer.declare(name, declaration) {
             Ok(()) if waiting.is_empty() => {}
@@ -94,13 +92,12 @@ pub fn arrays<'a>(
 
     let mut failed: Vec<_> = waiting.into_values().flatten().collect();
     failed.sort_by_key(|(name, _)| name.span.start);
-    for (nth, (name, declaration)) in failed.into_iter().enumerate() {
-        declarer.names.suggests = nth < MAX_SUGGESTIONS;
+    declarer.names.allow_searches(true);
+    for (name, declaration) in failed {
         if problems.keep(declarer.declare(name, declaration)).is_none() {
             problems.mark_broken(name);
         }
     }
-    declarer.names.suggests = problems.count() < MAX_SUGGESTIONS;
     declarer.declared
 }
 

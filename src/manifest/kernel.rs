@@ -1,7 +1,7 @@
 //! Checks `[kernel]`.
 
 use super::case::{Code, Kernel};
-use super::document::spell;
+use super::matrix::spell;
 use super::names::Names;
 use super::problems::{Checked, required};
 use super::schema::{self, entries};

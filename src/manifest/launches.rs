@@ -13,6 +13,7 @@ use crate::data::{Api, Kind};
 use crate::problem::{Problem, Span};
 
 const MAX_LAUNCHES: usize = 100_000;
+const MAX_ARGUMENT_BYTES: usize = 256 << 20;
 
 /// What `[launch]` and `[globals]` are read against.
 #[derive(Clone, Copy)]
@@ -51,6 +52,8 @@ struct Unroller<'a> {
     problems: &'a mut Problems,
     by_name: ByName<'a>,
     launches: Vec<Launch>,
+    /// About how much memory their entries and arguments take.
+    bytes: usize,
 }
 
 impl LaunchReader<'_> {
@@ -62,7 +65,7 @@ impl LaunchReader<'_> {
         by_name: ByName,
     ) -> Vec<Launch> {
         let mut targets = Targets::new(self.buffers);
-        let mut unroller = Unroller { reader: self, names, problems, by_name, launches: Vec::new() };
+        let mut unroller = Unroller { reader: self, names, problems, by_name, launches: Vec::new(), bytes: 0 };
         for (table, span) in items(tables) {
             let done = unroller.step(table, span, &mut targets);
             unroller.problems.keep(done);
@@ -172,6 +175,8 @@ impl Unroller<'_> {
                 launch.shared = launch.shared.saturating_add(if let Arg::Local(bytes) = arg { bytes } else { 0 });
             }
         }
+        let value_bytes = |arg: &Arg| if let Arg::Value(value) = arg { value.bytes.len() } else { 0 };
+        self.bytes += launch.entry.len() + size_of_val(&args[..]) + args.iter().map(value_bytes).sum::<usize>();
         self.launches.push(Launch { args, ..launch });
         Ok(())
     }
@@ -203,13 +208,17 @@ impl Unroller<'_> {
             return Err(too_many());
         }
         let hidden = self.names.parameters.get(name.as_str()).cloned();
-        let known_problems = self.problems.count();
+        let (known_problems, bytes_before) = (self.problems.count(), self.bytes);
         for turn in 0..count {
             let parameter = Parameter { number: Some((turn as u64, Kind::Int)), text: turn.to_string() };
             self.names.parameters.insert(name.value.clone(), parameter);
             steps.iter().try_for_each(|step| self.step(step, &step.span, targets))?;
             if self.launches.len() > MAX_LAUNCHES {
                 return Err(too_many());
+            } else if turn == 0 && bytes_before + (self.bytes - bytes_before).saturating_mul(count) > MAX_ARGUMENT_BYTES
+            {
+                let message = "the arguments of this loop's launches are past the limit of 256 MiB; `repeat` has none";
+                return Err(Problem::new(&turns.span, message));
             } else if self.problems.count() > known_problems {
                 break;
             }

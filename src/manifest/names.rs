@@ -1,7 +1,8 @@
 //! The names that a case defines, and the reading of values that may use them.
 
 use super::case::Array;
-use super::document::spell;
+use super::matrix::spell;
+use super::order;
 use super::problems::{Checked, Problems};
 use super::value::{At, Plain};
 use crate::data::{Kind, Number, Type};
@@ -11,6 +12,9 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+const MAX_SEARCHES: usize = 50;
 
 /// What `device_units`, `device_max_group` and `device_local_bytes` stand for.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -31,8 +35,8 @@ pub struct Parameter {
 pub struct Names {
     pub parameters: IndexMap<String, Parameter>,
     pub arrays: IndexMap<String, Array>,
-    /// Whether an error looks for the name that was meant. That is slow, so it is off while errors are only retried.
-    pub suggests: bool,
+    /// How many more errors may look for the name that was meant. Each search takes time for every name.
+    searches_left: AtomicUsize,
     device: DeviceSizes,
 }
 
@@ -53,7 +57,7 @@ impl Scope for Names {
     }
 
     fn names(&self) -> Vec<&str> {
-        self.parameters.keys().chain(self.arrays.keys()).map(String::as_str).collect()
+        self.candidates(self.parameters.keys().chain(self.arrays.keys()).map(String::as_str))
     }
 }
 
@@ -73,7 +77,7 @@ impl Scope for Lookups<'_> {
     }
 
     fn names(&self) -> Vec<&str> {
-        if self.names.suggests { self.names.names() } else { Vec::new() }
+        self.names.names()
     }
 }
 
@@ -84,7 +88,8 @@ impl Names {
         problems: &mut Problems,
     ) -> Self {
         let device = device.unwrap_or(DeviceSizes { units: 16, max_group: 1024, local_bytes: 64 << 10 });
-        let mut names = Self { parameters: IndexMap::new(), arrays: IndexMap::new(), suggests: true, device };
+        let mut names =
+            Self { parameters: IndexMap::new(), arrays: IndexMap::new(), searches_left: AtomicUsize::new(0), device };
         let mut spans = IndexMap::new();
         for (name, value, span) in parameters {
             let number = match value {
@@ -102,27 +107,33 @@ impl Names {
                 .insert(name.value.clone(), Parameter { number: number.map(Number::to_word), text: spell(value) });
             spans.insert(name.as_str(), span);
         }
-        let mut pending: Vec<usize> =
-            (0..spans.len()).filter(|&index| names.parameters[index].number.is_none()).collect();
-        while !pending.is_empty() {
-            // One that quotes another as `{name}` waits for that one's value.
-            let is_pending = |name: &str| {
-                names.parameters.get_index_of(name).is_some_and(|index| pending.binary_search(&index).is_ok())
-            };
-            let waits = |&index: &usize| {
-                names.parameters[index]
-                    .text
-                    .split('{')
-                    .skip(1)
-                    .filter_map(|it| it.split_once('}'))
-                    .any(|(name, _)| is_pending(name))
-            };
-            let (waiting, ready): (Vec<usize>, Vec<usize>) = pending.iter().partition(|index| waits(index));
-            let (now, later) = if ready.is_empty() { (waiting, ready) } else { (ready, waiting) };
-            problems.keep_all(now.into_iter().map(|index| names.evaluate(index, spans[index])));
-            pending = later;
+        for index in names.evaluation_order() {
+            problems.keep(names.evaluate(index, spans[index]));
         }
+        names.allow_searches(true);
         names
+    }
+
+    /// Searches for the name that was meant are off while errors are only dropped or tried again.
+    pub fn allow_searches(&mut self, allowed: bool) {
+        self.searches_left = AtomicUsize::new(if allowed { MAX_SEARCHES } else { 0 });
+    }
+
+    /// The names that an error may suggest: `known`, or none once many errors have searched.
+    pub fn candidates<'a>(&self, known: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+        let spent = self.searches_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+        if spent.is_ok() { known.collect() } else { Vec::new() }
+    }
+
+    /// The parameters that are no plain numbers. One that quotes another as `{name}` comes after that one.
+    fn evaluation_order(&self) -> Vec<usize> {
+        let is_pending = |&index: &usize| self.parameters[index].number.is_none();
+        let quoted = |index: usize| {
+            let names = self.parameters[index].text.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
+            names.filter_map(|(name, _)| self.parameters.get_index_of(name)).filter(is_pending).collect()
+        };
+        let (order, cyclic) = order::by_needs(self.parameters.len(), quoted);
+        order.into_iter().chain(cyclic).filter(is_pending).collect()
     }
 
     fn evaluate(&mut self, index: usize, span: &Span) -> Checked<()> {
@@ -152,7 +163,7 @@ impl Names {
             return Ok(text.into());
         }
         let (mut done, mut rest) = (String::new(), text);
-        let mut open = 0usize;
+        let (mut open, mut closers_left) = (0usize, text.matches('}').count());
         while let Some(at) = rest.find(['{', '}']) {
             done += &rest[..at];
             rest = &rest[at..];
@@ -160,16 +171,19 @@ impl Names {
                 (done, rest, open) = (done + "{", after, open + 1);
             } else if let Some(after) = rest.strip_prefix('}') {
                 // A closing brace may be doubled or not. Two are two only where two are open.
-                let doubled = open < 2 || rest.matches('}').count() >= 2 * open;
+                let doubled = open < 2 || closers_left >= 2 * open;
+                let before = rest.len();
                 rest = after.strip_prefix('}').filter(|_| doubled).unwrap_or(after);
+                closers_left -= before - rest.len();
                 (done, open) = (done + "}", open.saturating_sub(1));
             } else {
                 let (name, after) = rest[1..].split_once('}').unwrap_or((&rest[1..], ""));
                 let Some(parameter) = self.parameters.get(name).filter(|_| rest.contains('}')) else {
-                    let message = unknown("parameter", name, self.parameters.keys().map(String::as_str));
+                    let message =
+                        unknown("parameter", name, self.candidates(self.parameters.keys().map(String::as_str)));
                     return Err(Problem::new(span, message + " (write `{{` for a brace)"));
                 };
-                (done, rest) = (done + &parameter.text, after);
+                (done, rest, closers_left) = (done + &parameter.text, after, closers_left - 1);
             }
             if done.len() > 1 << 20 {
                 return Err(Problem::new(span, "parameters expand this text past the limit of 1 MiB"));

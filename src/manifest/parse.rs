@@ -1,7 +1,8 @@
-//! From text to the schema's types: merges each `[[case]]` over the file, and finds every error, not only the first.
+//! From text to the schema's types. It finds every error, not only the first.
 
+use super::VERSION;
 use super::schema::Manifest;
-use super::{VERSION, is_kind_of_argument};
+use super::value::At;
 use crate::problem::{Problem, Span, closest, unknown};
 use serde::de::DeserializeOwned;
 use std::collections::HashSet;
@@ -11,7 +12,7 @@ use toml::de::{DeTable, DeValue, Deserializer};
 /// The top-level keys that are no tables. One that is written below a table's heading falls into that table.
 pub const LOOSE_KEYS: [&str; 7] = ["version", "description", "tags", "timeout", "requires", "xfail", "snapshot"];
 
-const MAX_PROBLEMS: usize = 20;
+pub const MAX_PROBLEMS: usize = 20;
 
 /// What was wrong with a file's syntax or keys.
 #[derive(Default)]
@@ -25,9 +26,13 @@ fn problem(error: &toml::de::Error) -> Problem {
     Problem::new(&error.span().unwrap_or(0..0), error.message())
 }
 
-/// One manifest for each `[[case]]`, or one for the file. With damage, they are only good for finding more.
+/// The file without its `[[case]]` entries, and the keys of each of those. With damage, they are only good for finding more.
 /// `mentioned` gets every word that could be the use of a parameter.
-pub fn manifests(text: &str, damage: &mut Damage, mentioned: &mut HashSet<String>) -> Vec<(Manifest, Span)> {
+pub fn manifest(
+    text: &str,
+    damage: &mut Damage,
+    mentioned: &mut HashSet<String>,
+) -> Option<(Manifest, Vec<At<Manifest>>)> {
     let (table, errors) = DeTable::parse_recoverable(text);
     let mut table = table.into_inner();
     if let Some(version) = table.get("version")
@@ -35,43 +40,49 @@ pub fn manifests(text: &str, damage: &mut Damage, mentioned: &mut HashSet<String
     {
         let message = format!("this is format version {}, and this kerncase reads only {VERSION}", number.as_str());
         damage.problems.push(Problem::new(&version.span(), message));
-        return Vec::new();
+        return None;
     }
     if !errors.is_empty() {
         damage.problems.extend(errors.iter().take(MAX_PROBLEMS).map(problem));
         damage.problems.dedup_by_key(|problem| text[..problem.span.start.min(text.len())].rfind('\n'));
-        return Vec::new();
+        return None;
     }
     if ["params", "matrix", "case"].iter().any(|key| table.contains_key(*key)) {
         note_words(&table, mentioned);
     }
-    let Some(cases) = table.remove("case") else {
-        let again = || DeTable::parse_recoverable(text).0.into_inner();
-        let manifest: Option<Manifest> = read(table, again, damage);
-        if let Some(name) = manifest.as_ref().and_then(|manifest| manifest.name.as_ref()) {
-            damage
-                .problems
-                .push(Problem::new(&name.span, "only a [[case]] has a `name`; the file has a `description`"));
-        }
-        return Vec::from_iter(manifest.map(|manifest| (manifest, 0..0)));
+    let cases = table.remove("case");
+    let again = || {
+        let mut table = DeTable::parse_recoverable(text).0.into_inner();
+        table.remove("case");
+        table
     };
+    let base: Manifest = read(table, again, damage)?;
+    let Some(cases) = cases else {
+        let misplaced =
+            |name: &At<String>| Problem::new(&name.span, "only a [[case]] has a `name`; the file has a `description`");
+        damage.problems.extend(base.name.as_ref().map(misplaced));
+        return Some((base, Vec::new()));
+    };
+    let cases = named_cases(&cases, damage);
+    (!cases.is_empty()).then_some((base, cases))
+}
+
+fn named_cases(cases: &Spanned<DeValue>, damage: &mut Damage) -> Vec<At<Manifest>> {
     let Some(list) = cases.get_ref().as_array().filter(|list| !list.is_empty()) else {
         damage.problems.push(Problem::new(&cases.span(), "write each named case as [[case]], with a `name`"));
         return Vec::new();
     };
     let mut manifests = Vec::new();
     for case in list {
-        let named = |case: &&DeTable| case.contains_key("name") && !case.contains_key("case");
-        let Some(overrides) = case.get_ref().as_table().filter(named) else {
-            damage.problems.push(Problem::new(&case.span(), "a [[case]] needs a `name`, and cannot hold other cases"));
-            continue;
-        };
-        let merged = || {
-            let mut merged = table.clone();
-            merge(&mut merged, overrides);
-            merged
-        };
-        manifests.extend(read(merged(), merged, damage).map(|manifest| (manifest, case.span())));
+        let is_named = |case: &&DeTable| case.contains_key("name") && !case.contains_key("case");
+        match case.get_ref().as_table().filter(is_named) {
+            Some(own) => {
+                manifests.extend(read(own.clone(), || own.clone(), damage).map(|value| At { value, span: case.span() }))
+            }
+            None => damage
+                .problems
+                .push(Problem::new(&case.span(), "a [[case]] needs a `name`, and cannot hold other cases")),
+        }
         if damage.problems.len() >= MAX_PROBLEMS {
             break;
         }
@@ -101,45 +112,6 @@ fn note_words(table: &DeTable, words: &mut HashSet<String>) {
             matches!(key, "opencl" | "cuda") && value.as_str().is_some_and(|text| text.contains([';', '\n']));
         if !is_source && key != "description" {
             of_value(value, words);
-        }
-    }
-}
-
-fn merge<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
-    for (key, value) in overrides {
-        let name: &str = key.get_ref();
-        // Users' own names in these tables may be anything, `init` too.
-        let holds_names = matches!(name, "buffers" | "images" | "host" | "fields");
-        match (base.get_mut(name).map(Spanned::get_mut), value.get_ref()) {
-            (Some(DeValue::Table(old)), DeValue::Table(new)) if name == "args" => merge_arguments(old, new),
-            (Some(DeValue::Table(old)), DeValue::Table(new)) if holds_names => merge_named(old, new),
-            (Some(DeValue::Table(old)), DeValue::Table(new)) if !matches!(name, "init" | "expect" | "tolerance") => {
-                merge(old, new);
-            }
-            _ => drop(base.insert(key.clone(), value.clone())),
-        }
-    }
-}
-
-fn merge_named<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
-    for (key, value) in overrides {
-        match (base.get_mut(key).map(Spanned::get_mut), value.get_ref()) {
-            (Some(DeValue::Table(old)), DeValue::Table(new)) => merge(old, new),
-            _ => drop(base.insert(key.clone(), value.clone())),
-        }
-    }
-}
-
-/// Structs merge field by field, but an argument of another kind, such as `{ null = true }`, replaces the old one.
-fn merge_arguments<'a>(base: &mut DeTable<'a>, overrides: &DeTable<'a>) {
-    for (key, value) in overrides {
-        match (base.get_mut(key).map(Spanned::get_mut), value.get_ref()) {
-            (Some(DeValue::Table(old)), DeValue::Table(new))
-                if new.keys().all(|key| old.contains_key(key) || !is_kind_of_argument(key.get_ref())) =>
-            {
-                merge_arguments(old, new);
-            }
-            _ => drop(base.insert(key.clone(), value.clone())),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The way from one case of a document to a checked [`Case`]. Each table of the manifest has its own module.
 
 use super::case::{Buffer, Case, Expect};
-use super::launches::LaunchReader;
+use super::launches::{self, LaunchReader};
 use super::names::{DeviceSizes, Names};
 use super::problems::Problems;
 use super::schema::entries;
@@ -15,13 +15,12 @@ use std::collections::HashSet;
 
 pub fn apis(document: &Document, index: usize) -> Vec<Api> {
     let names = parameters(document, index, None, &mut Problems::default());
-    let table = &document.variant(index).manifest.kernel;
+    let table = &document.key(index, |manifest| &manifest.kernel);
     Api::ALL.into_iter().filter(|&api| kernel::has_source_for(table, &names, api)).collect()
 }
 
 pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSizes>) -> Result<Case, Vec<Problem>> {
-    let (file, variant) = (&document.file, document.variant(index));
-    let (manifest, span) = (&variant.manifest, &variant.span);
+    let (file, manifest, span) = (&document.file, &*document.manifest(index), &document.variant(index).span);
     let mut problems = Problems::default();
 
     let mut names = parameters(document, index, device, &mut problems);
@@ -46,14 +45,14 @@ pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSi
         return Err(problems.into_causes());
     };
     kernel.entries = entries.into_iter().cloned().collect();
-    kernel.needs_names = variant.goes_by_name;
+    kernel.needs_names = launches::any_goes_by_name(&manifest.launch);
     let sharing = if has_snapshot(&buffers) { &Api::ALL[..] } else { &[] };
     let kernels = sharing.iter().filter_map(|&api| kernel_for(api).ok()).collect();
 
     let blamed = manifest.buffers.as_ref().filter(|_| span.is_empty()).map_or(span, |buffers| &buffers.span);
     let arrays = std::mem::take(&mut names.arrays).into_values().collect();
-    let unbound = variant.goes_by_name.then(|| {
-        let (tables, usage) = (manifest.launch.clone(), variant.usage.clone());
+    let unbound = kernel.needs_names.then(|| {
+        let (tables, usage) = (manifest.launch.clone(), document.usage(index));
         Box::new(Unbound {
             tables,
             names,
@@ -93,7 +92,8 @@ fn parameters(document: &Document, index: usize, device: Option<DeviceSizes>, pr
             problems.push(Problem::new(&name.span, format!("two axes of the matrix set `{}`", name.value)));
         }
     }
-    let fixed = entries(&document.variant(index).manifest.params).filter(|(name, _)| !set_by_axes.contains(name));
+    let params = document.key(index, |manifest| &manifest.params);
+    let fixed = entries(&params).filter(|(name, _)| !set_by_axes.contains(name));
     settings.extend(fixed.map(|(name, value)| (name, &value.value, &value.span)));
     Names::new(settings.into_iter(), device, problems)
 }

@@ -3,6 +3,8 @@
 //! Every key is optional here, so that the checks can report all that is missing at once.
 //! The doc comments of the keys are what editors show.
 
+use super::matrix::Choice;
+use super::merge::{Merge, overlay_key};
 use super::named::{Args, Named};
 use super::problems::Checked;
 use super::value::{At, Form, Many, Plain};
@@ -24,6 +26,13 @@ macro_rules! tables {
             #[serde(default, skip_serializing_if = "Option::is_none")]
             pub $key: Option<At<$type>>,
         )*}
+
+        impl Merge for $name {
+            fn merge(&mut self, own: &Self) -> bool {
+                $(overlay_key(stringify!($key), &mut self.$key, &own.$key);)*
+                true
+            }
+        }
     )*};
 }
 
@@ -54,7 +63,7 @@ tables! {
         /// Numbers, text or expressions.
         params: Table<Plain>,
         /// One case per combination of these parameters.
-        matrix: Table<Vec<At<Form<Table<Plain>>>>>,
+        matrix: Table<Vec<Choice>>,
         kernel: Kernel,
         /// Arrays that only expressions use.
         host: Table<Host>,
@@ -267,6 +276,13 @@ macro_rules! argument {
             /// Those of `KEYS` that are present.
             pub fn keys(&self) -> Vec<&'static str> {
                 [$(self.$key.as_ref().map(|_| $name)),*].into_iter().flatten().collect()
+            }
+        }
+
+        impl Merge for Arg {
+            fn merge(&mut self, own: &Self) -> bool {
+                $(overlay_key($name, &mut self.$key, &own.$key);)*
+                self.values.merge(&own.values)
             }
         }
 

@@ -5,6 +5,7 @@ use super::case::{Bench, Goal, Xfail};
 use super::names::Names;
 use super::problems::{Checked, Problems};
 use super::project::{self, Project};
+use super::requirement::check_device_words;
 use super::schema::{self, Manifest};
 use super::value::{At, Many, Plain, items};
 use crate::outcome::Reason;
@@ -47,10 +48,14 @@ fn xfail(table: &schema::Xfail, span: &Span, names: &Names) -> Checked<Xfail> {
     let why = table.why.as_ref().filter(|why| !why.trim().is_empty());
     let why = why.ok_or_else(|| Problem::new(span, "an `xfail` needs a `why`"))?;
     let excusable = Reason::EXCUSABLE.map(|reason| (reason.name(), reason));
+    let device = names.optional_text(&table.device)?;
+    if let (Some(text), Some(key)) = (&device, &table.device) {
+        check_device_words(text).map_err(|message| Problem::new(&key.span, message))?;
+    }
     Ok(Xfail {
         why: names.text_at(why)?.into(),
         reason: names.optional_keyword(&table.reason, "reason", &excusable)?,
-        device: names.optional_text(&table.device)?,
+        device,
     })
 }
 

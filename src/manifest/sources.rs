@@ -227,7 +227,16 @@ impl SourceReader<'_> {
         if let Some(header) = &file.header {
             fits(&header.shape, "the file", &name.span, to)?;
             let (theirs, ours) = (header.scalar, to.scalar);
-            if as_bits || header.opaque {
+            if header.opaque && !as_bits && !is_saved_as_raw_bytes(ours, theirs) {
+                let likely = match theirs {
+                    Scalar::U16 => "bf16",
+                    Scalar::U8 => "an 8-bit float",
+                    _ => theirs.name(),
+                };
+                return Err(problem(format!(
+                    "it holds a type that numpy lacks, such as {likely}, not {ours}; `bits = true` takes its bits as they are"
+                )));
+            } else if as_bits || header.opaque {
                 if theirs.size() != ours.size() {
                     return Err(problem(format!(
                         "its values have {} bytes, so they are no bits of {ours}",
@@ -245,6 +254,12 @@ impl SourceReader<'_> {
         file.check_length(stored_as, shape::count(to.shape)).map_err(|why| problem(why.to_string()))?;
         Ok(Source::File { file, stored_as, span: name.span.clone() })
     }
+}
+
+/// Whether numpy saves `ours` as the opaque values of a file whose header gives `theirs`.
+fn is_saved_as_raw_bytes(ours: Scalar, theirs: Scalar) -> bool {
+    matches!((ours, theirs), (Scalar::Bf16, Scalar::U16) | (Scalar::F8e4m3 | Scalar::F8e5m2, Scalar::U8))
+        || (ours == theirs && ours.is_float())
 }
 
 pub fn fits(given: &[usize], what: &str, span: &Span, to: Destination) -> Checked<()> {

@@ -57,10 +57,9 @@ impl Case {
         self.arrays = names.arrays.into_values().collect();
         stop.map_or(Ok(()), Err)?;
 
-        let (warnings, slips) = usage.judge(&taken);
-        self.warnings = if is_first { warnings } else { Vec::new() };
+        self.warnings = if is_first { usage.warnings(&taken) } else { Vec::new() };
         let whole = whole_case::check(self, &blamed).err().unwrap_or_default();
-        let first = problems.into_causes().into_iter().chain(slips).chain(whole).next();
+        let first = problems.into_causes().into_iter().chain(usage.slips(&taken)).chain(whole).next();
         first.map_or(Ok(()), |problem| Err(Stop::Invalid(problem)))
     }
 }

@@ -3,8 +3,9 @@
 //! One may be there only to repeat a case, and earns a warning. One that is nearly the name of another is a slip, and
 //! leaves that other at its old value.
 
-use super::schema::{Manifest, entries};
-use super::value::{At, Form};
+use super::matrix::Matrix;
+use super::schema::{Table, entries};
+use super::value::{At, Plain};
 use crate::problem::Problem;
 use indexmap::IndexSet;
 use std::collections::HashSet;
@@ -13,52 +14,40 @@ use std::collections::HashSet;
 const MAX_SEARCHED: usize = 100;
 
 /// A manifest's parameters, by whether its text mentions them.
-#[derive(Clone, Default)]
 pub struct Usage {
     mentioned: Vec<At<String>>,
     unmentioned: Vec<At<String>>,
-    /// Words of the file's other kernels, any of which may be a parameter that takes a value by name.
-    pub elsewhere: Elsewhere,
-}
-
-#[derive(Clone, Default)]
-pub enum Elsewhere {
-    #[default]
-    Nothing,
-    Anything,
+    /// No other kernel of the file could take a parameter by name.
+    is_certain: bool,
 }
 
 impl Usage {
-    pub fn of(manifest: &Manifest, words: &HashSet<String>) -> Self {
-        let mut names: IndexSet<&At<String>> = entries(&manifest.params).map(|(name, _)| name).collect();
-        for (axis, choices) in entries(&manifest.matrix) {
-            for choice in choices.iter() {
-                match &choice.value {
-                    Form::Plain(_) => names.extend([axis]),
-                    Form::Table(several) => names.extend(several.keys()),
-                }
-            }
-        }
+    pub fn of(params: &Option<At<Table<Plain>>>, matrix: &Matrix, words: &HashSet<String>, is_certain: bool) -> Self {
+        let fixed = entries(params).map(|(name, _)| name);
+        let names: IndexSet<&At<String>> = fixed.chain(matrix.names()).collect();
         let is_word = |name: &str| name.chars().all(|c| c.is_alphanumeric() || c == '_');
         let (mentioned, unmentioned) =
             names.into_iter().cloned().partition(|name| words.contains(name.as_str()) || !is_word(name));
-        Self { mentioned, unmentioned, elsewhere: Elsewhere::Nothing }
+        Self { mentioned, unmentioned, is_certain }
     }
 
-    /// The warnings and the slips, given the parameters that a kernel has `taken` by name.
-    pub fn judge(&self, taken: &HashSet<String>) -> (Vec<String>, Vec<Problem>) {
+    /// `taken` are the parameters that a kernel has taken by name.
+    pub fn warnings(&self, taken: &HashSet<String>) -> Vec<String> {
+        let unread = self.unmentioned.iter().filter(|name| self.is_certain && !taken.contains(name.as_str()));
+        unread.map(|name| format!("nothing reads the parameter `{}`", name.value)).collect()
+    }
+
+    pub fn slips(&self, taken: &HashSet<String>) -> Vec<Problem> {
         let (taken, unread): (Vec<_>, Vec<_>) = self.unmentioned.iter().partition(|name| taken.contains(name.as_str()));
-        let is_certain = matches!(self.elsewhere, Elsewhere::Nothing);
         let mut slips = Vec::new();
         // Another kernel may well take `N` where this one takes `n`.
-        for name in unread.iter().filter(|name| is_certain || name.len() > 1).take(MAX_SEARCHED) {
+        for name in unread.iter().filter(|name| self.is_certain || name.len() > 1).take(MAX_SEARCHED) {
             if let Some(meant) = self.mentioned.iter().chain(taken.iter().copied()).find(|read| is_slip(name, read)) {
                 let message = format!("nothing reads `{}`; did you mean `{}`?", name.value, meant.value);
                 slips.push(Problem::new(&name.span, message));
             }
         }
-        let warning = |name: &At<String>| format!("nothing reads the parameter `{}`", name.value);
-        (unread.into_iter().filter(|_| is_certain).map(warning).collect(), slips)
+        slips
     }
 }
 

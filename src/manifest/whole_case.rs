@@ -1,11 +1,10 @@
 //! Checks what only the whole case shows, above all that some kernel could fail it.
 
 use super::case::{Case, Check, Expect, Field, Goal, Intent, Source};
+use super::order;
 use super::problems::Checked;
 use crate::expr::Program;
 use crate::problem::{Problem, Span};
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
 /// What the launches can do to one array.
 #[derive(Clone, Copy, Default)]
@@ -37,9 +36,9 @@ pub fn check(case: &Case, span: &Span) -> Result<(), Vec<Problem>> {
         problems.extend(forbidden_reads(case, &roles, program, false));
     }
     for (_, check) in case.checks() {
-        for program in check.programs() {
-            let is_condition = check.only.iter().chain(&check.asserts).any(|other| std::ptr::eq(other, program));
-            problems.extend(forbidden_reads(case, &roles, program, is_condition));
+        let conditions = check.only.iter().chain(&check.asserts).map(|program| (program, true));
+        for (program, may_read_results) in check.value_programs().map(|program| (program, false)).chain(conditions) {
+            problems.extend(forbidden_reads(case, &roles, program, may_read_results));
         }
         problems.extend(asserts_see_results(case, &roles, check).err());
     }
@@ -111,28 +110,9 @@ fn goal_fault(case: &Case, roles: &[Role]) -> Option<&'static str> {
 /// The arrays in an order in which each comes after those that its `init` reads.
 pub fn init_order(case: &Case) -> Checked<Vec<usize>> {
     let program = |array: usize| case.arrays[array].init.as_ref().and_then(Source::program);
-    let all = 0..case.arrays.len();
-    let mut readers = vec![Vec::new(); all.len()];
-    let mut unmet = vec![0; all.len()];
-    for array in all.clone() {
-        for read in program(array).iter().flat_map(|program| &program.reads) {
-            readers[read.array.id].push(array);
-            unmet[array] += 1;
-        }
-    }
-    let mut ready: BinaryHeap<_> = all.clone().filter(|&array| unmet[array] == 0).map(Reverse).collect();
-    let mut order = Vec::new();
-    while let Some(Reverse(array)) = ready.pop() {
-        order.push(array);
-        for &reader in &readers[array] {
-            unmet[reader] -= 1;
-            if unmet[reader] == 0 {
-                ready.push(Reverse(reader));
-            }
-        }
-    }
-    let stuck = all.filter(|&array| unmet[array] > 0);
-    let Some(first) = stuck.clone().find_map(program) else { return Ok(order) };
-    let names: Vec<&str> = stuck.map(|array| case.arrays[array].name.as_str()).collect();
+    let reads = |array| program(array).iter().flat_map(|program| &program.reads).map(|read| read.array.id).collect();
+    let (order, stuck) = order::by_needs(case.arrays.len(), reads);
+    let Some(first) = stuck.iter().copied().find_map(program) else { return Ok(order) };
+    let names: Vec<&str> = stuck.iter().map(|&array| case.arrays[array].name.as_str()).collect();
     Err(Problem::new(&first.span, format!("there is a cycle among the `init` of `{}`", names.join("`, `"))))
 }

@@ -186,8 +186,7 @@ impl Planned {
         let snapshots = case.checks().filter(|(_, check)| matches!(check.expect, Expect::Snapshot));
         let snapshots =
             snapshots.map(|(field, _)| snapshot::stem(&case.suffix, &case.arrays[field.array].name)).collect();
-        let description =
-            document.variant(index).manifest.description.as_ref().map(|it| it.value.clone()).unwrap_or_default();
+        let description = document.description(index);
         let Case { file, timeout, requires, xfail, snapshot_per_device, .. } = case;
         Some(Self {
             file,

@@ -106,6 +106,34 @@ for name, it in {'c': a, 'fortran': F(a), 'big': a.astype('>f4'), 'big-fortran':
 }
 
 #[test]
+fn raw_bytes_from_numpy_are_only_the_types_that_it_lacks() {
+    let rows = [
+        ("<V2", "bf16", 0),
+        ("<V2", "f16", 2),
+        ("<V2", "i16", 2),
+        ("<V1", "f8e4m3", 0),
+        ("<V1", "u8", 2),
+        ("<f1", "f8e5m2", 0),
+        ("<f1", "f8e4m3", 2),
+    ];
+    for (descr, scalar, code) in rows {
+        let host = format!("[host]\nh = {{ type = '{scalar}', init = {{ file = 'h.npy' }} }}\n");
+        let project = project_with(&(host + &doubling("1", "expect = 'h[0]'")));
+        python(
+            &project,
+            &format!(
+                "with open('cases/h.npy', 'wb') as file:
+    np.lib.format.write_array_header_1_0(file, {{'descr': '{descr}', 'fortran_order': False, 'shape': (1,)}})
+    file.write(bytes({}))",
+                &descr[2..]
+            ),
+        );
+        project.kerncase("check").exits(code);
+        project.edit("cases/a.toml", ".npy'", ".npy', bits = true").kerncase("check").exits(0);
+    }
+}
+
+#[test]
 fn a_wider_file_is_an_unrounded_reference_and_raw_bytes_may_be_compressed() {
     let manifest = doubling("1", "expect = { file = 'want.npy' }\ntolerance = { ulp = 1 }");
     let project = project_with(&manifest.replace("{ random = [1, 2] }", "{ file = 'x.bin.zst' }"));

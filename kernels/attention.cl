@@ -2,7 +2,8 @@
 kernel void attention(global const half *q, global const half *k, global const half *v, global half *out) {
     uint row = get_global_id(0), head = get_global_id(1) * get_global_size(0);
     float top = -INFINITY, total = 0, mixed[DEPTH] = {0};
-    for (uint past = 0; past <= row; past++) {
+    // PoCL 7.1 miscompiles this loop when its test is written with <=.
+    for (uint past = 0; past < row + 1; past++) {
         float score = 0;
         for (uint d = 0; d < DEPTH; d++) score += vload_half((head + row) * DEPTH + d, q) * vload_half((head + past) * DEPTH + d, k);
         score *= rsqrt((float)DEPTH);

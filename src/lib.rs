@@ -13,6 +13,7 @@ mod capture;
 #[doc(hidden)]
 pub mod cli;
 mod compare;
+mod compile;
 mod contents;
 mod data;
 mod declaration;

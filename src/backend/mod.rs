@@ -6,11 +6,9 @@ mod device;
 mod opencl;
 mod pool;
 mod programs;
-mod signature;
-pub mod source;
 
+pub use crate::compile::signature::{Entry, Member, Parameter, Space};
 pub use device::Device;
-pub use signature::{Entry, Member, Parameter, Space};
 
 use crate::data::Api;
 use crate::manifest::Case;
@@ -43,6 +41,10 @@ pub trait Backend {
     /// Makes the case's program the current one. `run` tells runs apart, for what is cached only within one.
     fn build(&mut self, case: &Case, run: u64) -> Result<(), Stop>;
     fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Stop>;
+    /// The symbols of the kernels that `name` may mean, if the language has overloads.
+    fn overloads(&mut self, _name: &str) -> Vec<String> {
+        Vec::new()
+    }
     fn allocate(&mut self, allocation: Allocation) -> Result<(), Stop>;
     /// The most bytes that `write` and `read` move well at a time.
     fn window(&self) -> usize;
@@ -92,16 +94,5 @@ pub fn open(device: &Device) -> Result<Box<dyn Backend>, Stop> {
         Api::Cuda => Ok(Box::new(cuda::Cuda::open(device)?)),
         #[cfg(not(feature = "cuda"))]
         Api::Cuda => Err(Stop::Skip(NO_CUDA.into())),
-    }
-}
-
-/// Compiles the case's CUDA source into the cache, which needs no device.
-pub fn compile_cuda(case: &Case, architecture: u32, run: u64) -> Result<(), Stop> {
-    #[cfg(feature = "cuda")]
-    return cuda::compile(case, architecture, run);
-    #[cfg(not(feature = "cuda"))]
-    {
-        let _ = (case, architecture, run);
-        Err(Stop::Skip(NO_CUDA.into()))
     }
 }

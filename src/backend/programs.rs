@@ -25,6 +25,14 @@ impl<T> Recent<T> {
         Ok(())
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.programs.iter().map(|(_, program)| program)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.programs.iter_mut().map(|(_, program)| program)
+    }
+
     pub fn current(&mut self) -> &mut T {
         &mut self.programs.last_mut().expect("a program is built before it is used").1
     }

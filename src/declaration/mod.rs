@@ -5,6 +5,7 @@
 
 mod condition;
 mod lexer;
+mod outline;
 mod parser;
 mod preprocessor;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod types;
 mod usage;
 
 pub use condition::integer_literal;
+pub use outline::FieldName;
 
 use crate::source::Language;
 use crate::source::symbol::Name;
@@ -22,6 +24,11 @@ pub struct Declarations {
     pub kernels: Vec<Kernel>,
     /// CUDA module variables. A texture's element is the type that the source fetches from it.
     pub variables: Vec<Parameter>,
+    /// OpenCL C has a variable that outlives a launch.
+    pub has_program_variables: bool,
+    /// OpenCL C has a table or another constant outside its functions.
+    pub has_constants: bool,
+    outlines: outline::Outlines,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +44,8 @@ pub struct Parameter {
     /// Empty if it has none.
     pub name: String,
     pub kind: Kind,
+    /// With its `typedef`s resolved, and without qualifiers and pointers.
+    pub type_name: String,
     /// The value's type, or the type pointed to, in a manifest's spelling (`f32x4`), if it is a built-in one.
     pub element: Option<String>,
     /// Otherwise its fields, if it is a struct of built-in types and pointers with the default layout.
@@ -74,6 +83,11 @@ pub enum Usage {
 }
 
 impl Declarations {
+    /// The fields of a struct in order, or none if it has more than `most` at all levels or they cannot be told.
+    pub fn field_names(&self, type_name: &str, mut most: usize) -> Vec<FieldName> {
+        self.outlines.fields(type_name.trim_start_matches("struct "), &mut most).unwrap_or_default()
+    }
+
     /// The kernel that an entry such as `saxpy` or `ops::scale<float>` names, unless it is overloaded.
     pub fn kernel(&self, entry: &str) -> Option<&Kernel> {
         let name = Name::parse(entry);

@@ -3,7 +3,7 @@
 use super::lexer::{Token, closing, enclosed, find, is_word, text_at};
 use super::preprocessor::PACKING;
 use super::types::{Scope, closing_angle};
-use super::{Declarations, Kernel, Kind, Language, Parameter, Usage, usage};
+use super::{Declarations, FieldName, Kernel, Kind, Language, Parameter, Usage, usage};
 use std::collections::HashMap;
 
 /// Words whose bracketed operands are no part of a type or a parameter list.
@@ -18,6 +18,8 @@ const ATTRIBUTES: [&str; 9] = [
     "alignas",
     "_Pragma",
 ];
+
+const MOST_NESTING: usize = 16;
 
 pub fn parse(tokens: &[Token], language: Language) -> Declarations {
     let mut scope = Scope::new(language);
@@ -34,6 +36,7 @@ pub fn parse(tokens: &[Token], language: Language) -> Declarations {
                 let head = without_attributes(head);
                 let is_function = find(&head, "(").is_some();
                 found.kernels.extend(kernel(&mut scope, &head, enclosed(tokens, at)));
+                found.has_program_variables |= is_function && has_static_variable(enclosed(tokens, at));
                 at = closing(tokens, at);
                 // A struct or an initializer goes on to its semicolon.
                 if is_function || find(&head, "{").is_some() {
@@ -41,7 +44,7 @@ pub fn parse(tokens: &[Token], language: Language) -> Declarations {
                 }
             }
             ";" => {
-                statement(&mut scope, head, &mut found.variables);
+                statement(&mut scope, head, &mut found);
                 start = at + 1;
             }
             "}" => start = at + 1,
@@ -54,7 +57,15 @@ pub fn parse(tokens: &[Token], language: Language) -> Declarations {
     for texture in parameters.chain(&mut found.variables).filter(|declared| declared.kind == Kind::Texture) {
         texture.element = fetched.get(texture.name.as_str()).cloned();
     }
-    found
+    Declarations { outlines: scope.outlines, ..found }
+}
+
+fn is_constant(declaration: &[Token]) -> bool {
+    declaration.iter().any(|word| ["constant", "__constant", "sampler_t"].contains(&&**word))
+}
+
+fn has_static_variable(body: &[Token]) -> bool {
+    body.split(|token| &**token == ";").any(|statement| find(statement, "static").is_some() && !is_constant(statement))
 }
 
 fn without_attributes(tokens: &[Token]) -> Vec<Token> {
@@ -133,7 +144,7 @@ fn kernel(scope: &mut Scope, head: &[Token], body: &[Token]) -> Option<Kernel> {
     Some(Kernel { name, is_template: template.is_some(), parameters })
 }
 
-fn statement(scope: &mut Scope, original: &[Token], variables: &mut Vec<Parameter>) {
+fn statement(scope: &mut Scope, original: &[Token], found: &mut Declarations) {
     scope.may_be_packed |= find(original, PACKING).is_some();
     let mut tokens = without_attributes(original);
     let has_attributes = tokens.len() != original.len();
@@ -146,6 +157,7 @@ fn statement(scope: &mut Scope, original: &[Token], variables: &mut Vec<Paramete
         let is_plain = !has_attributes && !scope.may_be_packed && open <= keyword + 2;
         let fields = fields(scope, enclosed(&tokens, open)).filter(|_| is_plain);
         scope.structs.insert(tag.to_string(), fields.unwrap_or_default());
+        outline(scope, &tag, enclosed(&tokens, open), 0);
         let end = closing(&tokens, open);
         tokens.splice(keyword + 1..=end, [tag]);
     }
@@ -157,15 +169,46 @@ fn statement(scope: &mut Scope, original: &[Token], variables: &mut Vec<Paramete
     if has("using") && text_at(&tokens, 2) == "=" {
         let aliased = scope.declarator(&tokens[3..]).0;
         scope.aliases.insert(tokens[1].to_string(), aliased);
-    } else if has("typedef") && !has_attributes {
+    } else if has("typedef") {
         for declarator in declarators(scope, &tokens) {
             let (aliased, name) = scope.declarator(&declarator);
-            scope.aliases.insert(name, aliased);
+            scope.outlines.add_alias(&name, &aliased.base);
+            // An attribute may make a vector of it, or change its layout.
+            if !has_attributes {
+                scope.aliases.insert(name, aliased);
+            }
         }
+    } else if scope.language == Language::OpenClC && !scope.declarator(&tokens).1.is_empty() {
+        let flag = if is_constant(before_value) { &mut found.has_constants } else { &mut found.has_program_variables };
+        *flag = true;
     } else if has("__device__") || has("__constant__") || has("__managed__") {
         let described = declarators(scope, &tokens).into_iter().map(|declarator| scope.declarator(&declarator));
-        variables.extend(described.map(|(declared, name)| scope.describe(&declared, name)));
+        found.variables.extend(described.map(|(declared, name)| scope.describe(&declared, name)));
     }
+}
+
+/// Notes the names of a struct's fields, unless one has no name or no address.
+fn outline(scope: &mut Scope, tag: &str, body: &[Token], depth: usize) {
+    let mut fields = Vec::new();
+    for (nth, member) in split(body, ";").into_iter().enumerate() {
+        let mut member = member.to_vec();
+        if let Some(open) = find(&member, "{") {
+            let inner_tag = format!("{tag}_{nth}");
+            if text_at(&member, 0) == "struct" && depth < MOST_NESTING {
+                outline(scope, &inner_tag, enclosed(&member, open), depth + 1);
+            }
+            member.splice(..=closing(&member, open), [inner_tag.into()]);
+        }
+        for declarator in declarators(scope, &member) {
+            let (declared, name) = scope.declarator(&declarator);
+            if name.is_empty() || find(&declarator, ":").is_some() {
+                return;
+            }
+            let of_type = if declared.pointers == 0 { declared.base } else { String::new() };
+            fields.push((FieldName { name, axes: declared.axes, fields: Vec::new() }, of_type));
+        }
+    }
+    scope.outlines.add(tag.to_owned(), fields);
 }
 
 /// `None` unless every field is simple enough for its place to be certain.

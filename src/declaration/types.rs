@@ -1,6 +1,7 @@
 //! The type in one declaration, such as `__global const float4* restrict name`.
 
 use super::lexer::{self, Token, is_word, text_at};
+use super::outline::Outlines;
 use super::{Kind, Language, Parameter, Usage, condition};
 use crate::source::symbol::built_in;
 use std::collections::HashMap;
@@ -33,7 +34,7 @@ pub struct Type {
     usage: Option<Usage>,
     /// 0 if unknown.
     count: usize,
-    is_array: bool,
+    pub axes: usize,
 }
 
 /// The typedefs and structs seen so far.
@@ -42,11 +43,18 @@ pub struct Scope {
     pub aliases: HashMap<String, Type>,
     pub structs: HashMap<String, Vec<Parameter>>,
     pub may_be_packed: bool,
+    pub outlines: Outlines,
 }
 
 impl Scope {
     pub fn new(language: Language) -> Self {
-        Self { language, aliases: HashMap::new(), structs: HashMap::new(), may_be_packed: false }
+        Self {
+            language,
+            aliases: HashMap::new(),
+            structs: HashMap::new(),
+            may_be_packed: false,
+            outlines: Outlines::default(),
+        }
     }
 
     /// The type and the declared name, which may be empty.
@@ -66,7 +74,7 @@ impl Scope {
                     let length = condition::evaluate(length).filter(|_| !length.iter().any(|token| is_word(token)));
                     let length = length.and_then(|length| usize::try_from(length).ok()).unwrap_or(0);
                     declared.count = declared.count.saturating_mul(length);
-                    declared.is_array = true;
+                    declared.axes += 1;
                     at = lexer::closing(tokens, at);
                 }
                 // The parameters of a lambda, or of the function around it, in a demangled name.
@@ -108,7 +116,7 @@ impl Scope {
     /// A kernel's parameter, where an array is a pointer.
     pub fn parameter(&self, tokens: &[Token]) -> Parameter {
         let (mut declared, name) = self.declarator(tokens);
-        declared.pointers += usize::from(declared.is_array);
+        declared.pointers += usize::from(declared.axes > 0);
         Parameter { count: 1, ..self.describe(&declared, name) }
     }
 
@@ -132,6 +140,7 @@ impl Scope {
         Parameter {
             name,
             kind,
+            type_name: base.to_owned(),
             element: built_in(base).filter(|_| is_direct).map(|element| element.to_string()),
             fields: self.structs.get(base).filter(|_| is_direct).cloned().unwrap_or_default(),
             count: declared.count,

@@ -26,7 +26,14 @@ pub fn group_size(case: &Case, launch: &Launch, entry: &Entry, device: &Device) 
             device.sizes.local_bytes
         ));
     }
-    let required = entry.required_group.map(|sizes| sizes[..global.len()].to_vec());
+    // Axes that the launch lacks have one work-item, which the kernel may not allow.
+    let required = entry.required_group.map(|sizes| {
+        let axes = sizes.iter().rposition(|&size| size != 1).map_or(0, |last| last + 1);
+        sizes[..axes.max(global.len())].to_vec()
+    });
+    if let Some(required) = required.as_ref().filter(|required| required.len() > global.len()) {
+        return Err(format!("the kernel requires groups of {required:?}, and `global` is only {global:?}"));
+    }
     let local = match (launch.local.clone().or(required.clone()), case.api()) {
         (Some(local), _) => local,
         (None, Api::Cuda) => nearest_group(global, |_| usize::MAX, most, device),
@@ -41,13 +48,15 @@ pub fn group_size(case: &Case, launch: &Launch, entry: &Entry, device: &Device) 
             format!("the nearest `local` that works is {:?}", nearest_group(global, |axis| local[axis], most, device))
         }
     };
-    let asks_uneven =
-        || case.kernel.options.iter().any(|option| option.contains("-cl-std=CL2") || option.contains("-cl-std=CL3"));
+    let may_be_uneven =
+        device.uneven_groups && (!case.kernel.language.is_source() || case.kernel.is_opencl_2_or_later());
+    // OpenCL's drivers run larger groups than they report for a kernel.
+    let limit = if case.api() == Api::OpenCl { device.sizes.max_group } else { most };
     if let Some(required) = required.filter(|required| *required != local) {
         return Err(format!("the kernel requires groups of {required:?}, not {local:?}"));
-    } else if shape::count(&local) > most {
+    } else if shape::count(&local) > limit {
         return Err(format!(
-            "a group of {local:?} is more than the {most} work-items that it can have here; {}",
+            "a group of {local:?} is more than the {limit} work-items that it can have here; {}",
             nearest()
         ));
     }
@@ -64,7 +73,7 @@ pub fn group_size(case: &Case, launch: &Launch, entry: &Entry, device: &Device) 
             return Err(format!(
                 "there can be at most {most_groups} groups along {name}, so `global` is at most {limit}, not {all}"
             ));
-        } else if all % group != 0 && !(device.uneven_groups && asks_uneven()) {
+        } else if all % group != 0 && !may_be_uneven {
             let up = all.next_multiple_of(group);
             return Err(format!(
                 "the group size {group} does not divide {all} along {name}; round `global` up to {up}, or {}",

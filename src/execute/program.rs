@@ -1,10 +1,13 @@
 //! Builds a case's program, and checks its launches against it before anything is launched.
 
 use super::{Options, geometry, signature};
-use crate::backend::{Backend, Device};
-use crate::manifest::Case;
-use crate::manifest::case::{Goal, Launch};
+use crate::backend::{Backend, Device, Entry};
+use crate::manifest::case::{Arg, Goal, Launch};
+use crate::manifest::{Case, NamedLaunch};
 use crate::outcome::{Failure, Reason, Stop};
+use indexmap::IndexSet;
+use std::collections::HashSet;
+use std::rc::Rc;
 
 pub enum Prepared {
     /// The case is only about its build, which went as it should.
@@ -25,10 +28,56 @@ pub fn prepare(
         (Ok(()), Goal::FailsToBuild) => return Err(Failure::new(Reason::Build, "it builds, but must not").into()),
         (built, _) => built?,
     }
-    case.bind_arguments(&mut |launch, taken| {
-        signature::bind(launch, backend.entry(launch.entry)?.parameters.as_deref(), taken)
-    })?;
+    case.bind_arguments(&mut |launch, taken| bind(launch, backend, taken))?;
+    choose_overloads(case, backend)?;
+    mark_buffer_images(case, backend)?;
     checked_launches(case, &case.launches, backend, device).map(Prepared::Launches)
+}
+
+/// Arguments by name take their types from the first overload that accepts them.
+fn bind(launch: &NamedLaunch, backend: &mut dyn Backend, taken: &mut HashSet<String>) -> Result<Vec<Arg>, Stop> {
+    let overloads = backend.overloads(launch.entry);
+    for symbol in overloads.iter().filter(|_| overloads.len() > 1) {
+        if let Ok(args) = signature::bind(launch, backend.entry(symbol)?.parameters.as_deref(), taken) {
+            return Ok(args);
+        }
+    }
+    signature::bind(launch, backend.entry(launch.entry)?.parameters.as_deref(), taken)
+}
+
+/// Where a name is overloaded, the arguments choose the kernel, as they do in C++. If they do not, the name stays,
+/// and looking it up lists the overloads.
+fn choose_overloads(case: &mut Case, backend: &mut dyn Backend) -> Result<(), Stop> {
+    let names: IndexSet<String> = case.launches.iter().map(|launch| launch.entry.clone()).collect();
+    for name in names {
+        let symbols = backend.overloads(&name);
+        if symbols.len() < 2 {
+            continue;
+        }
+        let entries: Vec<Rc<Entry>> = symbols.iter().map(|symbol| backend.entry(symbol)).collect::<Result<_, _>>()?;
+        for at in 0..case.launches.len() {
+            let launch = &case.launches[at];
+            if let Some(chosen) = (launch.entry == name).then(|| signature::best_fit(case, launch, &entries)).flatten()
+            {
+                case.launches[at].entry.clone_from(&symbols[chosen]);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn mark_buffer_images(case: &mut Case, backend: &mut dyn Backend) -> Result<(), Stop> {
+    for launch in &case.launches {
+        let entry = backend.entry(&launch.entry)?;
+        for (arg, parameter) in launch.args.iter().zip(entry.parameters.iter().flatten()) {
+            if let Arg::Image(buffer) = arg
+                && let Some(image) = &mut case.buffers[*buffer].image
+            {
+                image.is_on_buffer |= parameter.type_name.contains("image1d_buffer_t");
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The launches that have work to do, each with a group size if the API needs one.

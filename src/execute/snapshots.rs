@@ -3,8 +3,8 @@
 use super::Options;
 use super::passes::Passes;
 use crate::backend::Device;
-use crate::backend::source::Source;
 use crate::compare::Rule;
+use crate::compile::Inputs;
 use crate::judge::{Held, Judge, Verdict};
 use crate::manifest::Case;
 use crate::manifest::case::{Array, Buffer, Expect, Field};
@@ -90,7 +90,7 @@ impl<'a> Snapshots<'a> {
         let file = &self.case.file;
         let mut digest = xxhash_rust::xxh3::Xxh3Default::new();
         file.text.hash(&mut digest);
-        self.case.kernels.iter().for_each(|kernel| Source::read(kernel).ok().map(|it| it.digest()).hash(&mut digest));
+        self.case.kernels.iter().for_each(|kernel| Inputs::of(kernel).digest.hash(&mut digest));
         self.case.data_files().for_each(|path| std::fs::read(path).ok().hash(&mut digest));
         digest.digest128()
     }

@@ -76,21 +76,76 @@ impl Xfail {
 pub struct Kernel {
     pub code: Code,
     pub language: Language,
+    /// Absent unless the manifest insists on one.
+    pub compiler: Option<Compiler>,
     pub defines: Vec<(String, String)>,
+    /// The files of options such as `-include`.
+    pub included_first: Vec<String>,
     pub options: Vec<String>,
     /// Where headers are looked for, in order.
-    pub include: Vec<PathBuf>,
+    pub include: Vec<HeaderFolder>,
     /// Each entry that the case uses, once.
     pub entries: Vec<String>,
     /// Some launch gives its arguments by name, so the entries must tell their parameters' names and structs' fields.
-    #[allow(dead_code)]
     pub needs_names: bool,
+}
+
+impl Kernel {
+    /// Only then may OpenCL C have program-scope variables, or groups that do not divide the launch.
+    pub fn is_opencl_2_or_later(&self) -> bool {
+        let asks = |option: &String| ["CL2", "CL3", "CLC++"].iter().any(|it| option.contains(&format!("-cl-std={it}")));
+        self.options.iter().any(asks)
+    }
 }
 
 #[derive(Clone)]
 pub enum Code {
-    File(PathBuf),
-    Inline { text: String, file: Arc<ManifestFile>, span: Span },
+    /// Joined in this order.
+    Files(Vec<PathBuf>),
+    Inline {
+        text: String,
+        file: Arc<ManifestFile>,
+        span: Span,
+    },
+    Made(MakeCommand),
+}
+
+/// A command that writes a kernel's code.
+#[derive(Clone)]
+pub struct MakeCommand {
+    /// The program and its arguments, each cut where the name of the output goes.
+    pub words: Vec<Vec<String>>,
+    pub folder: PathBuf,
+    pub inputs: Vec<PathBuf>,
+    pub timeout: Duration,
+}
+
+impl MakeCommand {
+    pub fn words_with(&self, output: &str) -> Vec<String> {
+        self.words.iter().map(|pieces| pieces.join(output)).collect()
+    }
+}
+
+#[derive(Clone, PartialEq, Hash)]
+pub struct HeaderFolder {
+    pub path: PathBuf,
+    /// The user named it, as with `-I`, so it may hide the system's headers.
+    pub is_named: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub enum Compiler {
+    Nvrtc,
+    Nvcc,
+}
+
+impl std::fmt::Display for Compiler {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Nvrtc => "NVRTC",
+            Self::Nvcc => "nvcc",
+        })
+    }
 }
 
 pub struct Array {
@@ -214,6 +269,8 @@ pub struct Image {
     pub layered: bool,
     /// One of OpenCL's `CL_RGBA` and the like.
     pub order: u32,
+    /// A kernel takes it as an `image1d_buffer_t`, which only its signature tells.
+    pub is_on_buffer: bool,
 }
 
 #[derive(Clone)]

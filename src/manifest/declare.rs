@@ -240,7 +240,9 @@ impl<'m> Declarer<'_, 'm> {
                 "an image has 1 to 3 axes, its layers included, and none is empty"
             }
             Some(_) if table.order.is_some() && self.api == Api::Cuda => "CUDA has no channel `order`",
-            Some((order, channels)) if channels == lanes => return Ok(Image { normalized, layered, order }),
+            Some((order, channels)) if channels == lanes => {
+                return Ok(Image { normalized, layered, order, is_on_buffer: false });
+            }
             _ => "an image has 1, 2 or 4 lanes, as many as its channel order has",
         };
         Err(Problem::new(&table.span, fault))

@@ -1,38 +1,19 @@
 //! Checks `[kernel]`.
 
-use super::case::{Code, Kernel};
+use super::case::{Code, Compiler, HeaderFolder, Kernel};
 use super::matrix::spell;
 use super::names::Names;
-use super::problems::{Checked, required};
+use super::problems::{Checked, refuse, required};
 use super::schema::{self, entries};
-use super::value::{At, Plain, items};
-use super::{ManifestFile, project};
+use super::value::{At, Plain};
+use super::{ManifestFile, code, project};
 use crate::data::Api;
 use crate::problem::{Problem, Span};
 use crate::source::Language;
-use std::path::{Path, PathBuf};
+use crate::source::options::{self, CompilerOption};
+use std::path::Path;
 use std::sync::Arc;
-
-fn inline(kernel: &schema::Kernel, api: Api) -> Option<(&At<String>, Language)> {
-    match api {
-        Api::OpenCl => kernel.opencl.as_ref().map(|text| (text, Language::OpenClC)),
-        Api::Cuda => kernel.cuda.as_ref().map(|text| (text, Language::CudaCpp)),
-    }
-}
-
-fn source_file(name: &str, span: &Span, names: &Names) -> Checked<(String, Language)> {
-    let name = names.text(name, span)?.into_owned();
-    let known = || Language::EXTENSIONS.map(|(extension, _)| extension).join(", .");
-    let unknown = || Problem::new(span, format!("the name of a source ends in one of .{}", known()));
-    Language::of_file(name.as_ref()).ok_or_else(unknown).map(|language| (name, language))
-}
-
-pub fn has_source_for(table: &Option<At<schema::Kernel>>, names: &Names, api: Api) -> bool {
-    table.as_ref().is_some_and(|kernel| {
-        let mut files = items(&kernel.source).into_iter().filter_map(|(name, at)| source_file(name, at, names).ok());
-        inline(kernel, api).is_some() || files.any(|(_, language)| language.api() == api)
-    })
-}
+use std::time::Duration;
 
 /// What to build for `api`. The caller adds what follows from the launches: `entries` and `needs_names`.
 pub fn read(
@@ -41,43 +22,89 @@ pub fn read(
     file: &Arc<ManifestFile>,
     names: &Names,
     api: Api,
+    timeout: Duration,
 ) -> Checked<Kernel> {
-    let kernel = required(table, "[kernel]", "a case", case_span)?;
-    let mut found = inline(kernel, api).map(|(text, language)| {
-        (Code::Inline { text: text.value.clone(), file: file.clone(), span: text.span.clone() }, language)
-    });
-    for (name, span) in items(&kernel.source) {
-        let (name, language) = source_file(name, span, names)?;
-        if language.api() == api && found.replace((Code::File(file.find(&name, span)?), language)).is_some() {
-            let hint = "`#include` the other, or make the choice an axis of the matrix";
-            return Err(Problem::new(span, format!("this is a second source for {}; {hint}", api)));
-        }
-    }
-    let missing = || Problem::new(&kernel.span, "[kernel] needs `source`, or inline `opencl` or `cuda` text");
-    let (code, language) = found.ok_or_else(missing)?;
-
-    let defines = entries(&kernel.defines).map(|(name, value)| define(name, value, names));
+    let keys = required(table, "[kernel]", "a case", case_span)?;
+    let (code, language) = code::read(keys, file, names, api, timeout)?;
+    let defines = entries(&keys.defines).map(|(name, value)| define(name, value, names));
     let defines: Vec<_> = defines.collect::<Checked<_>>()?;
-    if let Some(table) = kernel.defines.as_ref().filter(|_| !language.is_source() && !defines.is_empty()) {
-        return Err(Problem::new(&table.span, "`defines` have no effect on a module that is compiled already"));
+    if !language.is_source() && !defines.is_empty() {
+        refuse(&keys.defines, "`defines` have no effect on a module that is compiled already")?;
+    }
+    if !code::exists(table, names, Api::Cuda) || (api == Api::Cuda && language != Language::CudaCpp) {
+        refuse(&keys.compiler, "`compiler` is for CUDA source, and the case has none")?;
+    }
+    let compilers = [("nvrtc", Compiler::Nvrtc), ("nvcc", Compiler::Nvcc)];
+    let compiler = keys.compiler.as_ref().map(|word| names.keyword(word, "compiler", &compilers)).transpose()?;
+
+    let (included_first, options, include, entries) = Default::default();
+    let mut kernel =
+        Kernel { code, language, compiler, defines, included_first, options, include, entries, needs_names: false };
+    match kernel.code.clone() {
+        Code::Files(paths) => paths.iter().for_each(|path| kernel.add_folder(&path.with_file_name(""), false)),
+        _ => kernel.add_folder(file.folder(), false),
     }
     let project = &file.project;
-    let own_folder = if let Code::File(path) = &code { path.parent() } else { None };
-    let mut include = vec![own_folder.unwrap_or(file.folder()).to_owned()];
-    let mut options = Vec::new();
     if language.is_source() {
-        project.options[api as usize].iter().for_each(|it| sort_option(it, &project.root, &mut options, &mut include));
+        kernel.add_options(&project.options[api as usize], &project.root);
     }
-    for option in kernel.options.as_ref().map_or(Ok(Vec::new()), |form| project::options(form, api))? {
-        if !language.takes_options() {
-            return Err(Problem::new(&option.span, "`options` have no effect on a module that is compiled already"));
+    let own = keys.options.as_ref().map_or(Ok(Vec::new()), |form| project::options(form, api))?;
+    if let Some(option) = own.first().filter(|_| !language.takes_options()) {
+        return Err(Problem::new(&option.span, "`options` have no effect on a module that is compiled already"));
+    }
+    let own = own.iter().map(|option| names.text_at(option).map(String::from)).collect::<Checked<Vec<_>>>()?;
+    kernel.add_options(&own, file.folder());
+    kernel.add_folder(&project.root.join("kernels"), false);
+    project.include.iter().for_each(|folder| kernel.add_folder(folder, true));
+    kernel.add_folder(&project.root, false);
+    Ok(kernel)
+}
+
+impl Kernel {
+    fn add_folder(&mut self, path: &Path, is_named: bool) {
+        match self.include.iter_mut().find(|folder| folder.path == path) {
+            Some(known) => known.is_named |= is_named,
+            None => self.include.push(HeaderFolder { path: path.components().collect(), is_named }),
         }
-        sort_option(&names.text_at(&option)?, file.folder(), &mut options, &mut include);
     }
-    include.push(project.root.join("kernels"));
-    include.extend(project.include.iter().cloned());
-    include.dedup();
-    Ok(Kernel { code, language, defines, options, include, entries: Vec::new(), needs_names: false })
+
+    /// Takes folders and files out of the options. They start at `base`, and are watched for edits like the others.
+    fn add_options(&mut self, written: &[String], base: &Path) {
+        let words: Vec<String> = written.iter().flat_map(|it| words_of(it.trim(), base, self.language.api())).collect();
+        for option in options::read(&words) {
+            match option {
+                CompilerOption::Folder(folder) => self.add_folder(&base.join(folder), true),
+                CompilerOption::File(name) => {
+                    let beside = Some(base.join(&name)).filter(|path| path.is_file());
+                    self.included_first.push(beside.map_or(name, |path| path.to_string_lossy().into_owned()));
+                }
+                CompilerOption::Other(word) => self.options.push(word),
+            }
+        }
+    }
+}
+
+/// People write one option in each text, or several, or a flag with its operand.
+fn words_of(text: &str, base: &Path, api: Api) -> Vec<String> {
+    let whole = vec![text.to_owned()];
+    let is_other = |option: &CompilerOption| matches!(option, CompilerOption::Other(_));
+    let is_one_folder = matches!(&options::read(&whole)[..], [CompilerOption::Folder(it)] if base.join(it).is_dir());
+    match (api, text.split_once(' ')) {
+        _ if text.is_empty() => Vec::new(),
+        (_, None) => whole,
+        _ if is_one_folder => whole,
+        // The driver gets one line, and splits it itself.
+        (Api::OpenCl, _) if options::read(&options::words(text)).iter().all(is_other) => whole,
+        (Api::OpenCl, _) if text.contains(" -") => options::words(text),
+        (Api::Cuda, _) if text.contains(" -") => shlex::split(text).unwrap_or(whole),
+        (_, Some((flag @ ("-D" | "-U"), operand))) => vec![flag.to_owned(), operand.trim().to_owned()],
+        (Api::Cuda, Some((flag, operand)))
+            if flag.starts_with('-') && !flag.contains('=') && !flag.starts_with("-I") =>
+        {
+            vec![format!("{flag}={}", operand.trim())]
+        }
+        _ => whole,
+    }
 }
 
 fn define(name: &At<String>, value: &At<Plain>, names: &Names) -> Checked<(String, String)> {
@@ -95,21 +122,4 @@ fn define(name: &At<String>, value: &At<Plain>, names: &Names) -> Checked<(Strin
         return Err(Problem::new(&name.span, "this is no name for a macro"));
     }
     Ok((macro_name.into(), text))
-}
-
-/// Takes `-I` out of the options: its folder is relative to `base`, and is searched for edits like the others.
-fn sort_option(option: &str, base: &Path, options: &mut Vec<String>, include: &mut Vec<PathBuf>) {
-    let option = option.trim();
-    let pending = options.pop_if(|last| last == "-I").map(|_| option);
-    let folder = pending.or(["-I", "--include-path="].iter().find_map(|flag| option.strip_prefix(flag)));
-    if let Some(folder) = folder.map(|folder| folder.trim().trim_matches('"')).filter(|folder| !folder.is_empty())
-        && (base.join(folder).is_dir() || !folder.contains(" -"))
-    {
-        return include.push(base.join(folder));
-    }
-    match shlex::split(option).filter(|words| words.len() > 1 && words.iter().any(|word| word.starts_with("-I"))) {
-        Some(words) => words.iter().for_each(|word| sort_option(word, base, options, include)),
-        None if option.is_empty() => {}
-        None => options.push(option.to_owned()),
-    }
 }

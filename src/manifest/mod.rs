@@ -8,6 +8,7 @@ mod args;
 mod buffers;
 pub mod case;
 mod checks;
+mod code;
 mod declare;
 mod denial;
 mod document;

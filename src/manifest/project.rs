@@ -63,10 +63,7 @@ pub fn duration(text: &At<String>) -> Result<Duration, Problem> {
 pub fn options(form: &At<Form<PerApi>>, api: Api) -> Result<Vec<At<String>>, Problem> {
     let items = match &form.value {
         Form::Plain(list) => list.items(&form.span),
-        Form::Table(each) => {
-            let list = if api == Api::Cuda { &each.cuda } else { &each.opencl };
-            list.iter().flat_map(|list| list.value.items(&list.span)).collect()
-        }
+        Form::Table(each) => each.of(api).iter().flat_map(|list| list.value.items(&list.span)).collect(),
     };
     let text = |(item, span): (&Plain, &_)| match item {
         Plain::Text(text) if !text.contains('\0') => Ok(At { value: text.clone(), span: Clone::clone(span) }),

@@ -7,7 +7,7 @@ use super::problems::Problems;
 use super::schema::entries;
 use super::settings::{self, Settings};
 use super::unbound::Unbound;
-use super::{Document, buffers, declare, kernel, whole_case};
+use super::{Document, buffers, code, declare, kernel, whole_case};
 use crate::data::Api;
 use crate::problem::Problem;
 use indexmap::IndexSet;
@@ -16,7 +16,7 @@ use std::collections::HashSet;
 pub fn apis(document: &Document, index: usize) -> Vec<Api> {
     let names = parameters(document, index, None, &mut Problems::default());
     let table = &document.key(index, |manifest| &manifest.kernel);
-    Api::ALL.into_iter().filter(|&api| kernel::has_source_for(table, &names, api)).collect()
+    Api::ALL.into_iter().filter(|&api| code::exists(table, &names, api)).collect()
 }
 
 pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSizes>) -> Result<Case, Vec<Problem>> {
@@ -31,7 +31,7 @@ pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSi
     let declared = declare::arrays(manifest, file, api, &mut names, &mut problems);
     let buffers = buffers::add_values(declared, manifest, file, &mut names, &mut problems);
 
-    let has_cuda = kernel::has_source_for(&manifest.kernel, &names, Api::Cuda);
+    let has_cuda = code::exists(&manifest.kernel, &names, Api::Cuda);
     let reader = LaunchReader { file, api, has_cuda, buffers: &buffers };
     let globals = reader.globals(&manifest.globals, &names, &mut problems);
     // Arguments by name wait for the compiled kernel, in `Case::bind_arguments`.
@@ -40,7 +40,7 @@ pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSi
     let bench = problems.keep(settings::bench(&manifest.bench, &names)).unwrap_or_default();
 
     let entries: IndexSet<&String> = launches.iter().map(|launch| &launch.entry).chain(&bench.subtract).collect();
-    let kernel_for = |api| kernel::read(&manifest.kernel, span, file, &names, api);
+    let kernel_for = |api| kernel::read(&manifest.kernel, span, file, &names, api, timeout);
     let Some(mut kernel) = problems.keep(kernel_for(api)).filter(|_| problems.count() == 0) else {
         return Err(problems.into_causes());
     };

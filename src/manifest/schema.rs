@@ -8,6 +8,7 @@ use super::merge::{Merge, overlay_key};
 use super::named::{Args, Named};
 use super::problems::Checked;
 use super::value::{At, Form, Many, Plain};
+use crate::data::Api;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::de::{MapAccess, Visitor};
@@ -90,8 +91,12 @@ tables! {
 
     /// The program under test.
     Kernel {
-        /// A .cl, .spv, .clbin, .cu, .ptx, .cubin or .fatbin file, or one for each API.
-        source: Many<String>,
+        /// A file or a list of files, or either for each API. The files of one API are joined in order.
+        source: Form<PerApi>,
+        /// A command that produces the code, in place of `source`.
+        make: Make,
+        /// "nvrtc" or "nvcc". By default NVRTC, or nvcc for a file that NVRTC cannot build.
+        compiler: String,
         /// Inline OpenCL C.
         opencl: String,
         /// Inline CUDA C++.
@@ -106,7 +111,17 @@ tables! {
         launch: String,
     }
 
-    /// Compiler options for each API.
+    /// A command that produces a kernel's code.
+    Make {
+        /// The program and its arguments. It runs in the manifest's folder with no shell, and writes the file `{out}`.
+        run: Plain,
+        /// The files that it reads, as paths or globs. It runs again when one changes.
+        inputs: Many<String>,
+        /// The extension of `{out}`, such as "ptx" or "cl".
+        output: String,
+    }
+
+    /// Files or compiler options for each API.
     PerApi {
         opencl: Plain,
         cuda: Plain,
@@ -342,5 +357,14 @@ argument! {
 impl<'de> Deserialize<'de> for Arg {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl PerApi {
+    pub fn of(&self, api: Api) -> &Option<At<Plain>> {
+        match api {
+            Api::OpenCl => &self.opencl,
+            Api::Cuda => &self.cuda,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Loads and checks manifests on all cores, and keeps of each selected case what scheduling needs.
 
 use super::discover;
-use crate::backend::source::Source;
+use crate::compile::Inputs;
 use crate::data::Api;
 use crate::execute;
 use crate::manifest::case::{Code, Expect, Xfail};
@@ -173,7 +173,8 @@ impl Planned {
         let build = |case: &Case| {
             let mut program = xxhash_rust::xxh3::Xxh3Default::new();
             match &case.kernel.code {
-                Code::File(path) => path.hash(&mut program),
+                Code::Files(paths) => paths.hash(&mut program),
+                Code::Made(command) => (&command.words, &command.folder).hash(&mut program),
                 Code::Inline { text, .. } => text.hash(&mut program),
             }
             (&case.kernel.defines, &case.kernel.options, (case.api() == Api::Cuda).then_some(&case.kernel.entries))
@@ -243,9 +244,8 @@ impl Planned {
 }
 
 fn inputs_of(case: &Case) -> Vec<PathBuf> {
-    let source = if let Code::File(path) = &case.kernel.code { Some(path) } else { None };
-    let headers = Source::read(&case.kernel).map(|source| source.headers).unwrap_or_default();
-    let all = source.into_iter().chain(&headers).chain(case.data_files());
+    let files = Inputs::of(&case.kernel).files;
+    let all = files.iter().chain(case.data_files());
     all.map(|path| path.canonicalize().unwrap_or(path.clone())).collect()
 }
 

@@ -8,7 +8,7 @@ use super::protocol::Role;
 use super::settle::Observed;
 use super::{Planned, Unavailable};
 use crate::backend::Device;
-use crate::backend::source::relabel;
+use crate::compile::relabel;
 use crate::data::Api;
 use crate::execute::Options;
 use crate::manifest::Document;

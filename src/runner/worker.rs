@@ -5,6 +5,7 @@
 use super::Unavailable;
 use super::protocol::{Channel, Job, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output};
 use crate::backend::{self, Backend, Device};
+use crate::compile::cuda::Recipe;
 use crate::execute::{Options, execute};
 use crate::manifest::{Document, ManifestFile};
 use crate::os;
@@ -147,5 +148,5 @@ fn compile(device: &Device, run: u64, files: Vec<(Arc<ManifestFile>, Vec<usize>)
             .filter_map(move |index| document.as_ref()?.resolve(index, device.api, Some(device.sizes)).ok())
     });
     // In order, since that is how they will be needed.
-    cases.par_bridge().for_each(|case| drop(backend::compile_cuda(&case, device.architecture, run)));
+    cases.par_bridge().for_each(|case| drop(Recipe::new(&case, device.architecture, run).and_then(|it| it.module())));
 }

@@ -37,7 +37,6 @@ impl Language {
     }
 
     /// The language in which people write kernels for this API.
-    #[allow(dead_code)]
     pub fn source_of(api: Api) -> Self {
         match api {
             Api::OpenCl => Self::OpenClC,

@@ -64,7 +64,6 @@ impl Name {
         self.path.ends_with('>')
     }
 
-    #[allow(dead_code)]
     /// Which of the `known` names this one may mean, by their places. Outer namespaces may be left out, unless
     /// another name needs none, and so may the parameters.
     pub fn find_among(&self, known: &[Self]) -> Vec<usize> {

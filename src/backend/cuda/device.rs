@@ -9,7 +9,7 @@ use cust::error::CudaResult;
 use cust::sys::{self, CUdevice_attribute};
 
 pub fn devices() -> Result<Vec<Device>, String> {
-    if !driver::is_installed() {
+    if driver::library().is_none() {
         return Err("no CUDA driver (libcuda.so.1) was found; it comes with NVIDIA's GPU driver \
             (Debian: nvidia-driver; Ubuntu: `ubuntu-drivers install`), and a container needs `--gpus all`"
             .into());

@@ -1,8 +1,9 @@
 //! Turns arguments into bytes, sets module variables, and launches.
 
-use super::driver::{self, DriverResult};
+use super::driver::DriverResult;
 use super::memory::Memories;
 use super::program::Built;
+use super::symbols;
 use crate::backend::Device;
 use crate::manifest::case::{Arg, Launch};
 use crate::outcome::{Failure, Reason, Stop};
@@ -12,7 +13,7 @@ use std::ptr;
 
 /// `CUlaunchConfig`, which is newer than cust's bindings.
 #[repr(C)]
-struct Config {
+pub struct LaunchConfig {
     grid: [u32; 3],
     block: [u32; 3],
     shared: u32,
@@ -120,9 +121,9 @@ impl<'a> Prepared<'a> {
                 .or_fail("allow more than 48 KiB of shared memory")?;
         }
         if launch.cluster.as_ref().is_some_and(|cluster| cluster.iter().product::<usize>() > 8) {
-            const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: usize = 14;
+            const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: u32 = 14;
             // SAFETY: the function is loaded.
-            unsafe { driver::cuFuncSetAttribute(function as usize, NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1) }
+            unsafe { symbols::cuFuncSetAttribute(function, NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1) }
                 .or_fail("allow a cluster of more than 8")?;
         }
         if launch.cooperative {
@@ -154,7 +155,7 @@ impl<'a> Prepared<'a> {
         let attributes: Vec<_> =
             cluster.chain(launch.cooperative.then(|| Attribute::new(Attribute::COOPERATIVE, &[1]))).collect();
         let (shared, stream) = (launch.shared as u32, stream.as_inner());
-        let config = Config {
+        let config = LaunchConfig {
             grid,
             block,
             shared,
@@ -181,12 +182,7 @@ impl<'a> Prepared<'a> {
                         ptr::null_mut(),
                     ) as i32
                 } else {
-                    driver::cuLaunchKernelEx(
-                        &raw const config as usize,
-                        function as usize,
-                        pointers.as_mut_ptr() as usize,
-                        0,
-                    )
+                    symbols::cuLaunchKernelEx(&config, function, pointers.as_mut_ptr(), ptr::null_mut())
                 }
             };
             if code != 0 {

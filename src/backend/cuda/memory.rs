@@ -1,6 +1,7 @@
 //! CUDA buffers and arrays, the objects that sample them, and copies through two small pinned buffers.
 
-use super::driver::{self, DriverResult};
+use super::driver::DriverResult;
+use super::symbols;
 use crate::backend::pool::Pool;
 use crate::backend::{Allocation, Fill, Visit};
 use crate::data::{Scalar, Type};
@@ -270,7 +271,7 @@ impl Memories {
             Scalar::F32 => 7,
             Scalar::F64 => 8,
             Scalar::Bf16 => 9,
-            _ => scalar.size() / 2,
+            _ => scalar.size() as u32 / 2,
         };
         let sizes: Vec<u64> = shape.iter().rev().map(|&axis| axis as u64).collect();
         let strides: Vec<u64> =
@@ -280,17 +281,17 @@ impl Memories {
         let mut map = TensorMap([0; 128]);
         // SAFETY: each list has an entry for every axis, and the map has the size and alignment of cuda.h.
         let encoded = unsafe {
-            driver::cuTensorMapEncodeTiled(
-                map.0.as_mut_ptr() as usize,
+            symbols::cuTensorMapEncodeTiled(
+                map.0.as_mut_ptr(),
                 data_type,
-                sizes.len(),
-                self.data(memory).0 as usize,
-                sizes.as_ptr() as usize,
-                strides.as_ptr() as usize,
-                tile.as_ptr() as usize,
-                steps.as_ptr() as usize,
+                sizes.len() as u32,
+                self.data(memory).0,
+                sizes.as_ptr(),
+                strides.as_ptr(),
+                tile.as_ptr(),
+                steps.as_ptr(),
                 0,
-                swizzle_mode,
+                swizzle_mode as u32,
                 0,
                 0,
             )

@@ -1,20 +1,18 @@
-//! CUDA, through cust and NVRTC.
+//! CUDA, through cust.
 #![allow(unsafe_code)]
 
 mod device;
 mod driver;
 mod launch;
 mod memory;
-mod nvrtc;
 mod program;
-mod signature;
-mod toolkit;
+mod symbols;
 
 pub use device::devices;
-pub use program::compile;
 
 use super::programs::Recent;
 use super::{Allocation, Backend, Device, Entry, Fill, Visit};
+use crate::compile::cuda::Recipe;
 use crate::manifest::Case;
 use crate::manifest::case::{Arg, Launch};
 use crate::outcome::Stop;
@@ -24,7 +22,7 @@ use cust::stream::{Stream, StreamFlags};
 use driver::DriverResult;
 use launch::Prepared;
 use memory::Memories;
-use program::{Built, Recipe};
+use program::Built;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -63,11 +61,15 @@ impl Cuda {
 impl Backend for Cuda {
     fn build(&mut self, case: &Case, run: u64) -> Result<(), Stop> {
         let recipe = Recipe::new(case, self.info.architecture, run)?;
-        self.programs.select(recipe.key, || Built::new(recipe))
+        self.programs.select(recipe.identity(), || Built::load(recipe.module()?))
     }
 
     fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Stop> {
         self.programs.current().function(name).map(|(_, entry)| entry)
+    }
+
+    fn overloads(&mut self, name: &str) -> Vec<String> {
+        self.programs.current().interface.kernels_called(name).iter().map(|kernel| kernel.symbol.clone()).collect()
     }
 
     fn allocate(&mut self, allocation: Allocation) -> Result<(), Stop> {

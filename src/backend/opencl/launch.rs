@@ -3,6 +3,7 @@
 use super::memory::Memories;
 use super::{Link, cannot};
 use crate::backend::{Entry, Space};
+use crate::data::shape;
 use crate::manifest::case::{Address, Arg, Launch, Sampling};
 use crate::outcome::{Failure, Reason, Stop};
 use opencl3::error_codes::ClError;
@@ -58,7 +59,7 @@ pub fn enqueue(
                 &[],
             )
         };
-        let event = event.map_err(|error| cannot(&format!("launch `{}`", launch.entry))(error))?;
+        let event = event.map_err(|error| refused(error, launch, entry))?;
         // A queue takes memory for every command that waits in it.
         if turn % 1024 == 0 {
             event.wait().map_err(super::faulted)?;
@@ -68,6 +69,16 @@ pub fn enqueue(
         }
     }
     Ok(())
+}
+
+/// Drivers run larger groups than they report for a kernel, so that limit only explains a real refusal.
+fn refused(error: ClError, launch: &Launch, entry: &Entry) -> Stop {
+    let mut message = format!("cannot launch `{}`: {error}", launch.entry);
+    if let Some(local) = launch.local.as_ref().filter(|local| shape::count(local) > entry.max_group) {
+        let most = entry.max_group;
+        message += &format!("; a group of {local:?} is more than the {most} work-items that it can have here");
+    }
+    Failure::new(Reason::Launch, message).into()
 }
 
 fn sampler(link: &Link, sampling: &Sampling) -> Result<Sampler, Stop> {

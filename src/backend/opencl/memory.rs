@@ -66,7 +66,8 @@ impl Block {
     }
 
     fn bytes(&mut self) -> Result<&mut [u8], Stop> {
-        if self.link.needs_no_mapping && self.pages.is_some() {
+        // PoCL works in our pages themselves, and a mapping would only cost a trip to its threads.
+        if self.link.is_pocl && self.pages.is_some() {
             return Ok(self.pages.as_deref_mut().unwrap_or_default());
         }
         self.map(CL_BLOCKING).map_err(cannot("map a buffer"))?;
@@ -82,8 +83,18 @@ impl Drop for Block {
 }
 
 enum Memory {
-    Linear { block: Block, front: usize, data: usize, back: usize },
-    Image { image: Image, region: [usize; 3] },
+    Linear {
+        block: Block,
+        front: usize,
+        data: usize,
+        back: usize,
+    },
+    /// The buffer holds the pixels of an `image1d_buffer_t`, and outlives it.
+    Image {
+        image: Image,
+        region: [usize; 3],
+        _pixels: Option<Buffer<u8>>,
+    },
 }
 
 pub struct Memories {
@@ -138,7 +149,7 @@ impl Memories {
 
     fn shared_blocks(&mut self) -> impl Iterator<Item = &mut Block> {
         self.all.iter_mut().filter_map(|memory| match memory {
-            Memory::Linear { block, .. } if block.pages.is_some() && !block.link.needs_no_mapping => Some(block),
+            Memory::Linear { block, .. } if block.pages.is_some() && !block.link.is_pocl => Some(block),
             _ => None,
         })
     }
@@ -170,7 +181,7 @@ impl Memories {
                 Memory::Linear { block, .. } => {
                     queue.enqueue_write_buffer(&mut block.buffer, CL_BLOCKING, window.start, bytes, &[])
                 }
-                Memory::Image { image, region } => queue.enqueue_write_image(
+                Memory::Image { image, region, .. } => queue.enqueue_write_image(
                     image,
                     CL_BLOCKING,
                     [0; 3].as_ptr(),
@@ -196,7 +207,7 @@ impl Memories {
                 Memory::Linear { block, .. } => {
                     queue.enqueue_read_buffer(&block.buffer, CL_BLOCKING, window.start, bytes, &[])
                 }
-                Memory::Image { image, region } => queue.enqueue_read_image(
+                Memory::Image { image, region, .. } => queue.enqueue_read_image(
                     image,
                     CL_BLOCKING,
                     [0; 3].as_ptr(),
@@ -274,12 +285,18 @@ fn make_image(link: &Link, buffer: &case::Buffer) -> Result<Memory, Stop> {
     let format = cl_image_format { image_channel_order: settings.order, image_channel_data_type };
     let region: [usize; 3] = std::array::from_fn(|axis| buffer.shape.iter().rev().nth(axis).copied().unwrap_or(1));
     let (image_type, image_height, image_depth, image_array_size) = match (buffer.shape.len(), settings.layered) {
+        _ if settings.is_on_buffer => (cl::CL_MEM_OBJECT_IMAGE1D_BUFFER, 0, 0, 0),
         (1, _) => (cl::CL_MEM_OBJECT_IMAGE1D, 0, 0, 0),
         (2, true) => (cl::CL_MEM_OBJECT_IMAGE1D_ARRAY, 0, 0, region[1]),
         (2, false) => (cl::CL_MEM_OBJECT_IMAGE2D, region[1], 0, 0),
         (_, true) => (cl::CL_MEM_OBJECT_IMAGE2D_ARRAY, region[1], 0, region[2]),
         (_, false) => (cl::CL_MEM_OBJECT_IMAGE3D, region[1], region[2], 0),
     };
+    let what = format!("make the image `{}`, {:?} of {element}", buffer.name, buffer.shape);
+    // SAFETY: the driver gets no host memory.
+    let allocate =
+        || unsafe { Buffer::<u8>::create(&link.context, CL_MEM_READ_WRITE, buffer.bytes(), ptr::null_mut()) };
+    let pixels = settings.is_on_buffer.then(allocate).transpose().map_err(cannot(&what))?;
     // SAFETY: zero is the valid "none" of every other field; the driver checks the rest and gets no host memory.
     let image = unsafe {
         let description = cl_image_desc {
@@ -288,10 +305,10 @@ fn make_image(link: &Link, buffer: &case::Buffer) -> Result<Memory, Stop> {
             image_height,
             image_depth,
             image_array_size,
+            buffer: pixels.as_ref().map_or(ptr::null_mut(), ClMem::get),
             ..std::mem::zeroed()
         };
         Image::create(&link.context, CL_MEM_READ_WRITE, &format, &description, ptr::null_mut())
     };
-    let what = format!("make the image `{}`, {:?} of {element}", buffer.name, buffer.shape);
-    image.map(|image| Memory::Image { image, region }).map_err(cannot(&what))
+    image.map(|image| Memory::Image { image, region, _pixels: pixels }).map_err(cannot(&what))
 }

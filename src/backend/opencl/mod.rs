@@ -1,17 +1,20 @@
 //! OpenCL, through opencl3.
 #![allow(unsafe_code)]
 
+mod compiler;
 mod device;
 mod launch;
 mod memory;
+mod probe;
 mod program;
 mod signature;
+mod spirv;
 
 pub use device::devices;
 
 use super::programs::Recent;
-use super::source::Source;
 use super::{Allocation, Backend, Device, Entry, Fill, Visit};
+use crate::compile::Unit;
 use crate::manifest::Case;
 use crate::manifest::case::{Arg, Launch};
 use crate::outcome::{Failure, Reason, Stop};
@@ -30,16 +33,14 @@ struct Link {
     context: Context,
     device: opencl3::device::Device,
     info: Device,
-    /// On a CPU, PoCL works in our pages themselves, and each mapping would only cost a trip to its threads.
-    needs_no_mapping: bool,
+    /// PoCL differs from other drivers in what is cheap, which the code notes where it matters.
+    is_pocl: bool,
 }
 
 pub struct OpenCl {
     link: Rc<Link>,
     programs: Recent<Built>,
     memories: Memories,
-    /// Programs whose binaries are worth asking for.
-    unsaved: Vec<program::Unsaved>,
 }
 
 fn cannot(what: &str) -> impl Fn(ClError) -> Stop {
@@ -63,21 +64,21 @@ impl OpenCl {
         let context = Context::from_device(&device).map_err(cannot("make a context"))?;
         let queue =
             CommandQueue::create_default(&context, CL_QUEUE_PROFILING_ENABLE).map_err(cannot("make a queue"))?;
-        let needs_no_mapping = info.platform == "Portable Computing Language";
-        let link = Rc::new(Link { queue, context, device, info: info.clone(), needs_no_mapping });
-        Ok(Self { memories: Memories::new(link.clone()), link, programs: Recent::new(), unsaved: Vec::new() })
+        let is_pocl = info.platform == "Portable Computing Language";
+        let link = Rc::new(Link { queue, context, device, info: info.clone(), is_pocl });
+        Ok(Self { memories: Memories::new(link.clone()), link, programs: Recent::new() })
     }
 }
 
 impl Backend for OpenCl {
     fn build(&mut self, case: &Case, run: u64) -> Result<(), Stop> {
-        let source = Source::read(&case.kernel)?;
+        let unit = Unit::read(&case.kernel, run)?;
         let Device { name, platform, driver, .. } = &self.link.info;
         // These settings change what the driver compiles without showing in any version.
         let settings =
             ["POCL_EXTRA_BUILD_FLAGS", "POCL_WORK_GROUP_METHOD", "POCL_KERNELLIB_NAME"].map(std::env::var_os);
-        let key = source.key((name, platform, driver, settings), run);
-        self.programs.select(key, || Built::new(&self.link, &case.kernel, &source, key, run, &mut self.unsaved))
+        let key = unit.key((name, platform, driver, settings, unit.headers.may_be_incomplete.then_some(run)));
+        self.programs.select(key, || Built::new(&self.link, &case.kernel, unit, key, run))
     }
 
     fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Stop> {
@@ -124,10 +125,10 @@ impl Backend for OpenCl {
     }
 
     fn is_untidy(&self) -> bool {
-        !self.unsaved.is_empty()
+        self.programs.all().any(|program| program.wants_saving(&self.link))
     }
 
     fn tidy(&mut self) {
-        self.unsaved.drain(..).for_each(program::Unsaved::save);
+        self.programs.all_mut().filter(|program| program.wants_saving(&self.link)).for_each(Built::save);
     }
 }

@@ -158,7 +158,7 @@ impl Writer<'_> {
         }
         options.extend(include.iter().map(|folder| format!("-I{}", self.path_to(folder))));
         Ok(schema::Kernel {
-            source: at(Many::One(source.into())),
+            source: at(Form::Plain(Plain::Text(source))),
             defines: table(defines),
             options: (!options.is_empty()).then(|| Form::Plain(list(options.into_iter().map(Plain::Text))).into()),
             ..schema::Kernel::default()

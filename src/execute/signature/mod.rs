@@ -11,6 +11,7 @@ use crate::data::{Api, Scalar, Type};
 use crate::manifest::Case;
 use crate::manifest::case::{Arg, Buffer, Launch, Pointer, Value, ValueForm};
 use crate::problem::counted;
+use std::rc::Rc;
 
 fn declaration(parameter: &Parameter) -> String {
     let space = if parameter.space == Space::Local { "local" } else { "" };
@@ -44,6 +45,25 @@ pub fn check(case: &Case, launch: &Launch, entry: &Entry) -> Result<(), String> 
         argument(&case.buffers, case.api(), arg, parameter).map_err(misfit)?;
     }
     Ok(())
+}
+
+/// The place of the one overload that the arguments fit, or that alone has their very types.
+pub fn best_fit(case: &Case, launch: &Launch, overloads: &[Rc<Entry>]) -> Option<usize> {
+    let type_of = |arg: &Arg| match arg {
+        Arg::Pointer(pointer) => case.buffers[pointer.buffer].element,
+        Arg::Value(Value { form: ValueForm::Typed(given), .. }) => Some(*given),
+        _ => None,
+    };
+    let is_exact = |entry: &Entry| {
+        let mut pairs = launch.args.iter().zip(entry.parameters.iter().flatten());
+        pairs.all(|(arg, parameter)| type_of(arg).is_none_or(|given| parameter.element == Some(given)))
+    };
+    let mut fitting: Vec<usize> =
+        (0..overloads.len()).filter(|&at| check(case, launch, &overloads[at]).is_ok()).collect();
+    if fitting.len() > 1 {
+        fitting.retain(|&at| is_exact(&overloads[at]));
+    }
+    if let [only] = fitting[..] { Some(only) } else { None }
 }
 
 /// Signedness may differ. OpenCL C has no bfloat16 or 8-bit float, so there an integer of the width stands for one.
@@ -109,7 +129,8 @@ fn argument(buffers: &[Buffer], api: Api, arg: &Arg, parameter: &Parameter) -> R
             let layered = buffer.image.is_some_and(|image| image.layered);
             let name =
                 format!("image{}d{}_t", buffer.shape.len() - usize::from(layered), if layered { "_array" } else { "" });
-            let fits = space == Space::Unknown || (space == Space::Image && parameter.type_name.contains(&name));
+            let declared = parameter.type_name.replace("_buffer", "");
+            let fits = space == Space::Unknown || (space == Space::Image && declared.contains(&name));
             return if fits { Ok(()) } else { Err(format!("`{}`, an {name}", buffer.name)) };
         }
         Arg::Sampler(_) => (takes(&[Space::Sampler]), "a sampler"),

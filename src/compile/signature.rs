@@ -1,8 +1,6 @@
 //! What a compiled kernel takes, as far as its driver or compiler tells.
 
 use crate::data::Type;
-use crate::outcome::{Failure, Reason, Stop};
-use crate::problem::unknown;
 use serde::{Deserialize, Serialize};
 
 pub struct Entry {
@@ -54,8 +52,4 @@ pub enum Space {
     Local,
     Image,
     Sampler,
-}
-
-pub fn no_such_entry<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stop {
-    Failure::new(Reason::Signature, unknown("entry", name, known)).into()
 }

@@ -1,0 +1,101 @@
+//! Has each build made once, by whichever process needs it first, and keeps it for as long as it holds.
+
+use super::Refusal;
+use crate::cache;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// What a compiler or a command made.
+pub struct Built<T> {
+    pub description: T,
+    pub bytes: Vec<u8>,
+    pub depends_on: Dependencies,
+}
+
+/// What else decides a build, beside what its key covers.
+pub enum Dependencies {
+    /// These files, which the compiler listed. Often there are none.
+    Files(Vec<PathBuf>),
+    /// Nobody can tell, so it holds only for this run.
+    Unknown,
+    /// A file changed while it was made, so it holds only for the case that asked.
+    Outdated,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record<T> {
+    /// A failure holds only for its run, since anything that is installed or created may mend it.
+    result: Result<T, Refusal>,
+    only_in_run: Option<u64>,
+    files: Vec<FileState>,
+}
+
+/// A file as it was. Its stamp spares reading it, and its checksum outlives a fresh checkout.
+#[derive(Serialize, Deserialize)]
+struct FileState(PathBuf, Stamp, u64);
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Stamp(u64, u64, Duration);
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        let changed = Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
+        Some(Self(metadata.ino(), metadata.len(), changed))
+    }
+}
+
+impl FileState {
+    /// Absent if the file has changed since the build `started`.
+    fn of(path: PathBuf, started: SystemTime) -> Option<Self> {
+        let checksum = xxh3_64(&std::fs::read(&path).ok()?);
+        let stamp = Stamp::of(&path).filter(|Stamp(.., changed)| SystemTime::UNIX_EPOCH + *changed < started)?;
+        Some(Self(path, stamp, checksum))
+    }
+
+    fn is_unchanged(&self) -> bool {
+        let Self(path, stamp, checksum) = self;
+        Stamp::of(path).as_ref() == Some(stamp) || std::fs::read(path).is_ok_and(|bytes| xxh3_64(&bytes) == *checksum)
+    }
+}
+
+type Found<T> = Result<(T, Vec<u8>), Refusal>;
+
+fn load<T: DeserializeOwned>(key: u128, run: u64) -> Option<Found<T>> {
+    let (record, bytes) = cache::PROGRAMS.load::<Record<T>>(key)?;
+    let holds = record.only_in_run.is_none_or(|only| only == run) && record.files.iter().all(FileState::is_unchanged);
+    holds.then(|| record.result.map(|description| (description, bytes)))
+}
+
+pub fn get_or_build<T: Serialize + DeserializeOwned>(
+    key: u128,
+    run: u64,
+    build: impl FnOnce() -> Result<Built<T>, Refusal>,
+) -> Found<T> {
+    if let Some(found) = load(key, run) {
+        return found;
+    }
+    // Another process may be building it now. Keys share a few locks, so that lock files do not pile up.
+    let _turn = cache::lock(&format!("compile-{:03x}", key & 0xfff));
+    if let Some(found) = load(key, run) {
+        return found;
+    }
+    let started = SystemTime::now();
+    let (result, bytes, depends_on) = match build() {
+        Ok(Built { description, bytes, depends_on }) => (Ok(description), bytes, depends_on),
+        Err(refusal) => (Err(refusal), Vec::new(), Dependencies::Unknown),
+    };
+    let files = match depends_on {
+        Dependencies::Files(paths) => paths.into_iter().map(|path| FileState::of(path, started)).collect(),
+        Dependencies::Unknown => None,
+        Dependencies::Outdated => return result.map(|description| (description, bytes)),
+    };
+    let record =
+        Record { result, only_in_run: Option::is_none(&files).then_some(run), files: files.unwrap_or_default() };
+    cache::PROGRAMS.store(key, &record, &bytes);
+    record.result.map(|description| (description, bytes))
+}

@@ -1,0 +1,17 @@
+//! From a case's `[kernel]` to code that a device can load, through the cache. Nothing here needs a device.
+//!
+//! A [`Unit`] is the text that a compiler gets. CUDA source is compiled in [`cuda`]. OpenCL's drivers compile for
+//! themselves, so their back end takes the unit, and reports its failures as a [`Refusal`].
+
+mod cached;
+pub mod cuda;
+mod headers;
+mod make;
+mod places;
+mod refusal;
+pub mod signature;
+mod unit;
+
+pub use places::relabel;
+pub use refusal::{Cause, Refusal};
+pub use unit::{Inputs, Unit};

@@ -1,0 +1,106 @@
+//! A kernel's code as its compiler gets it, and a digest of all that it depends on.
+
+use super::headers::Headers;
+use super::{make, places};
+use crate::manifest::case::{Code, Kernel};
+use crate::manifest::project::{shown, without_mark};
+use crate::outcome::Stop;
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::hash::Hash;
+use std::path::PathBuf;
+use xxhash_rust::xxh3::Xxh3Default;
+
+pub struct Unit {
+    /// Source with its defines in front and its files joined, or a module as it is.
+    pub bytes: Vec<u8>,
+    pub headers: Headers,
+    digest: u128,
+}
+
+/// What a kernel is made from, found without running its `make` command.
+pub struct Inputs {
+    pub files: Vec<PathBuf>,
+    pub digest: u128,
+}
+
+/// What goes before a source. Defines go here, since no option could carry every text.
+pub fn prelude(kernel: &Kernel) -> String {
+    let mut text = String::new();
+    for (name, value) in &kernel.defines {
+        let _ = writeln!(text, "#define {name} {}\n", value.trim_end().replace('\r', "").replace('\n', "\\\n"));
+    }
+    for file in &kernel.included_first {
+        let _ = writeln!(text, "#include \"{file}\"");
+    }
+    text
+}
+
+fn read_file(path: &PathBuf) -> Result<Vec<u8>, Stop> {
+    std::fs::read(path).map_err(|error| Stop::Error(format!("cannot read {}: {error}", shown(path))))
+}
+
+impl Unit {
+    /// Runs the kernel's `make` command, if it has one and the cache lacks its output. `run` tells runs apart.
+    pub fn read(kernel: &Kernel, run: u64) -> Result<Self, Stop> {
+        let mut parts = match &kernel.code {
+            Code::Inline { text, .. } => vec![text.clone().into_bytes()],
+            Code::Files(paths) => paths.iter().map(read_file).collect::<Result<_, _>>()?,
+            Code::Made(command) => vec![make::output(command, kernel.language, run)?],
+        };
+        let mut digest = Xxh3Default::new();
+        let (bytes, headers) = if kernel.language.is_source() {
+            let text = join(kernel, &parts).into_bytes();
+            let headers = Headers::reached_from(&text, kernel, &mut digest);
+            (text, headers)
+        } else {
+            (parts.remove(0), Headers::default())
+        };
+        (&bytes, kernel.language, &kernel.options).hash(&mut digest);
+        Ok(Self { bytes, headers, digest: digest.digest128() })
+    }
+
+    /// The cache key under one compiler with its settings.
+    pub fn key(&self, compiler: impl Hash) -> u128 {
+        let mut digest = Xxh3Default::new();
+        (self.digest, env!("CARGO_PKG_VERSION"), compiler).hash(&mut digest);
+        digest.digest128()
+    }
+
+    /// Whether the files are still as they were read. If not, a compiler may have seen other headers than the key covers.
+    pub fn is_current(&self, kernel: &Kernel, run: u64) -> bool {
+        self.headers.names.is_empty() || Self::read(kernel, run).is_ok_and(|now| now.digest == self.digest)
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.bytes)
+    }
+}
+
+fn join(kernel: &Kernel, parts: &[Vec<u8>]) -> String {
+    let mut text = prelude(kernel);
+    for (nth, part) in parts.iter().enumerate() {
+        // The empty line ends a last line that has a backslash.
+        let _ =
+            write!(text, "#line 1 \"{}\"\n{}\n\n", places::label(nth), without_mark(&String::from_utf8_lossy(part)));
+    }
+    text
+}
+
+impl Inputs {
+    /// A file that cannot be read is left for the build to report.
+    pub fn of(kernel: &Kernel) -> Self {
+        let mut files = match &kernel.code {
+            Code::Made(command) => {
+                let mut digest = Xxh3Default::new();
+                (make::key(command, kernel.language), prelude(kernel), &kernel.options).hash(&mut digest);
+                return Self { files: command.inputs.clone(), digest: digest.digest128() };
+            }
+            Code::Files(paths) => paths.clone(),
+            Code::Inline { .. } => Vec::new(),
+        };
+        let Ok(unit) = Unit::read(kernel, 0) else { return Self { files, digest: 0 } };
+        files.extend(unit.headers.files);
+        Self { files, digest: unit.digest }
+    }
+}

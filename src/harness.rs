@@ -1,10 +1,12 @@
 //! Makes each case a test under `cargo test`, nextest and `cargo insta`.
 
-use crate::library::failures;
+use crate::library::{denied_by_environment, failures};
 use crate::outcome::{Outcome, Status};
-use crate::runner::{Plan, Runner, Selection, Settings, ownership};
+use crate::report::print_error;
+use crate::runner::{Assignment, Plan, Runner, Selection, Settings, discover, ownership, possible_files};
+use clap::{ArgAction, CommandFactory, FromArgMatches};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -12,6 +14,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 /// The name of the test that fails when there is nothing to run.
 const NOTHING_RUNS: &str = "kerncase::some_case_runs";
+/// libtest-mimic knows only one filter. So we filter, and give it a test of this name to count for each that we drop.
+const FILTERED_OUT: &str = "\0";
 
 /// The `main` of a test target with `harness = false`: each case under the package's `cases` is one test.
 ///
@@ -21,82 +25,150 @@ const NOTHING_RUNS: &str = "kerncase::some_case_runs";
 /// }
 /// ```
 ///
-/// `KERNCASE_DEVICE` chooses the device as `--device` does.
+/// `KERNCASE_DEVICE` chooses the device as `--device` does, and `KERNCASE_DENY` stands for `--deny`.
 pub fn harness() -> ExitCode {
-    let args = Arguments::from_args();
-    let root = env::var_os("CARGO_MANIFEST_DIR").map_or_else(crate::runner::discover::current_project, PathBuf::from);
-    let mut settings = Settings { device: env::var("KERNCASE_DEVICE").ok(), ..Settings::default() };
-    settings.jobs = args.test_threads.filter(|&threads| threads > 0);
+    let (mut args, filters) = parse_arguments();
+    let deny = match denied_by_environment() {
+        Ok(deny) => deny,
+        Err(why) => {
+            print_error(format!("error: {why}"));
+            return ExitCode::FAILURE;
+        }
+    };
+    let root = env::var_os("CARGO_MANIFEST_DIR").map_or_else(discover::current_project, PathBuf::from);
+    let jobs = args.test_threads.filter(|&threads| threads > 0);
+    let settings = Settings { device: env::var("KERNCASE_DEVICE").ok(), jobs, deny, ..Settings::default() };
 
     let runner = Runner::default();
-    let (mut plan, mut nothing_runs) = match runner.plan(&selection(&args, &root.join("cases"))) {
-        Ok(plan) => (plan, None),
-        Err(why) => (Plan::default(), Some(why.to_string())),
-    };
-    let whole = runner.assign(&plan, &settings);
-    let running: HashSet<&str> = whole.running().map(|case| case.id.as_str()).collect();
-    let mut skips = HashMap::new();
-    for outcome in whole.settled.iter().filter(|it| it.status == Status::Skip && !running.contains(it.id.as_str())) {
-        skips.insert(outcome.id.clone(), outcome.message.clone());
-    }
-    if running.is_empty() && !skips.is_empty() {
-        let reasons: std::collections::BTreeSet<&str> = skips.values().map(String::as_str).collect();
-        nothing_runs = Some(format!("every case is skipped: {}", Vec::from_iter(reasons).join("; ")));
-    }
+    let loaded = runner.plan(&selection(&args, &filters, &root.join("cases")));
+    let load_error = loaded.as_ref().err().map(ToString::to_string);
+    let mut plan = loaded.unwrap_or_default();
+    let skips = wholly_skipped(&runner.assign(&plan, &settings));
+    let nothing_runs = load_error.or_else(|| why_nothing_runs(&plan, &skips));
+
     // Under nextest a skip must be known from the list. Elsewhere a test that ignores itself can give its reason.
     let is_nextest = env::var_os("NEXTEST").is_some();
-    let ids = plan.cases.iter().map(|case| &case.id).chain(plan.invalid.iter().map(|outcome| &outcome.id));
-    let mut senders: HashMap<String, Sender<Outcome>> = HashMap::new();
-    let mut trials = Vec::new();
-    for id in ids {
+    let lists_skips = args.list || args.ignored || is_nextest;
+    let filtered_out = || Trial::test(FILTERED_OUT, || Ok(()));
+    args.skip.push(FILTERED_OUT.into());
+    let valid = plan.cases.iter().map(|case| (&case.id, filters.take(&case.id)));
+    let invalid = plan.invalid.iter().map(|outcome| (&outcome.id, filters.take_invalid(outcome)));
+    let (mut trials, mut senders) = (Vec::new(), HashMap::new());
+    for (id, is_taken) in valid.chain(invalid) {
         let (sender, receiver) = channel();
         let trial = Trial::ignorable_test(id, move || judge(&receiver, is_nextest));
-        let trial = trial.with_ignored_flag(skips.contains_key(id) && (args.list || args.ignored || is_nextest));
+        let trial =
+            if is_taken { trial.with_ignored_flag(lists_skips && skips.contains_key(id)) } else { filtered_out() };
         if !args.is_filtered_out(&trial) && !args.is_ignored(&trial) && !args.list {
             senders.insert(id.clone(), sender);
         }
         trials.push(trial);
     }
-    trials.extend(nothing_runs.map(|why| Trial::test(NOTHING_RUNS, || Err(why.into()))));
+    if let Some(why) = nothing_runs {
+        trials.push(if filters.take(NOTHING_RUNS) {
+            Trial::test(NOTHING_RUNS, || Err(why.into()))
+        } else {
+            filtered_out()
+        });
+    }
 
     plan.retain(|id| senders.contains_key(id));
-    let assignment = runner.assign(&plan, &settings);
-    let mut awaited = HashMap::<&str, usize>::new();
-    let ids = assignment.running().map(|case| &case.id).chain(assignment.settled.iter().map(|outcome| &outcome.id));
-    ids.for_each(|id| *awaited.entry(id).or_default() += 1);
     let ended = std::thread::scope(|scope| {
         // The cases run as they would from the command line, and each test only waits for its own.
-        scope.spawn(|| {
-            let (mut senders, mut awaited) = (senders, awaited);
-            runner.run(&assignment, &settings, &mut |outcome| {
-                let id = outcome.id.clone();
-                let _ = senders[&id].send(outcome);
-                if awaited.get_mut(id.as_str()).is_some_and(|left| std::mem::replace(left, *left - 1) == 1) {
-                    senders.remove(&id);
-                }
-            });
-        });
-        libtest_mimic::run(&Arguments { test_threads: Some(1), ..args.clone() }, trials).exit_code()
+        scope.spawn(|| run_cases(&runner, &plan, &settings, senders));
+        libtest_mimic::run(&Arguments { test_threads: Some(1), ..args }, trials).exit_code()
     });
     ownership::keep_snapshots([root.as_path()].into_iter());
     ended
 }
 
-/// nextest starts a process for each test, so for one exact name only the manifests that could hold it are read.
-fn selection(args: &Arguments, cases: &Path) -> Selection {
-    let id = args.filter.as_ref().filter(|id| args.exact && !args.list && *id != NOTHING_RUNS);
-    let names = id.iter().flat_map(|id| id.match_indices(['/', '[']).map(|(at, _)| &id[..at]).chain([id.as_str()]));
-    let paths: Vec<PathBuf> =
-        names.map(|name| cases.join(format!("{name}.toml"))).filter(|path| path.is_file()).collect();
-    match id {
-        Some(id) if !paths.is_empty() => Selection { paths, ids: Some([id.clone()].into()), ..Selection::default() },
-        _ => Selection { paths: vec![cases.to_owned()], ..Selection::default() },
+/// The names on the command line, of which a test must match one.
+struct Filters {
+    texts: Vec<String>,
+    exact: bool,
+}
+
+impl Filters {
+    fn take(&self, name: &str) -> bool {
+        let matches = |text: &String| if self.exact { name == text } else { name.contains(text) };
+        self.texts.is_empty() || self.texts.iter().any(matches)
     }
+
+    /// A manifest that is invalid as a whole is one test, which stands for any case that it might hold.
+    fn take_invalid(&self, outcome: &Outcome) -> bool {
+        let path = discover::absolute(outcome.file.as_ref());
+        let selection = match self.exact {
+            true => Selection { ids: Some(self.texts.iter().cloned().collect()), ..Selection::default() },
+            false => Selection { filters: self.texts.clone(), ..Selection::default() },
+        };
+        let is_whole_file = crate::manifest::project::locate(&path).1 == outcome.id;
+        self.take(&outcome.id) || (is_whole_file && selection.might_take_from(&outcome.id, &path))
+    }
+}
+
+/// Adds what libtest takes and libtest-mimic does not: `--no-capture`, and several filters.
+fn parse_arguments() -> (Arguments, Filters) {
+    let command = Arguments::command().mut_args(|arg| match arg.get_id().as_str() {
+        "nocapture" => arg.alias("no-capture"),
+        "filter" => arg.action(ArgAction::Append),
+        _ => arg,
+    });
+    let mut matches = command.args_override_self(true).get_matches();
+    let texts = matches.remove_many("filter").into_iter().flatten().collect();
+    let args = Arguments::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
+    let filters = Filters { texts, exact: args.exact };
+    (args, filters)
+}
+
+/// nextest starts a process for each test, so for one exact name only the manifests that could hold it are read.
+fn selection(args: &Arguments, filters: &Filters, cases: &Path) -> Selection {
+    if let ([id], true) = (&filters.texts[..], filters.exact && !args.list) {
+        let files = possible_files(id).map(|name| cases.join(format!("{name}.toml")));
+        let paths: Vec<PathBuf> = files.filter(|path| path.is_file()).collect();
+        if !paths.is_empty() {
+            return Selection { paths, ids: Some([id.clone()].into()), ..Selection::default() };
+        }
+    }
+    Selection { paths: vec![cases.to_owned()], ..Selection::default() }
+}
+
+/// By id, the reason of each case that is skipped on every device.
+fn wholly_skipped(assignment: &Assignment) -> HashMap<String, String> {
+    let (skips, others): (Vec<_>, Vec<_>) = assignment.settled.iter().partition(|it| it.status == Status::Skip);
+    let judged: HashSet<&String> =
+        assignment.running().map(|it| &it.id).chain(others.iter().map(|it| &it.id)).collect();
+    skips.into_iter().filter(|skip| !judged.contains(&skip.id)).map(|it| (it.id.clone(), it.message.clone())).collect()
+}
+
+fn why_nothing_runs(plan: &Plan, skips: &HashMap<String, String>) -> Option<String> {
+    let reasons: BTreeSet<&str> = skips.values().map(String::as_str).collect();
+    let is_all = !skips.is_empty() && skips.len() == plan.cases.len();
+    is_all.then(|| format!("every case is skipped: {}", Vec::from_iter(reasons).join("; ")))
+}
+
+/// Sends each outcome to its test, and closes the test's channel after its last.
+fn run_cases(runner: &Runner, plan: &Plan, settings: &Settings, mut senders: HashMap<String, Sender<Outcome>>) {
+    let assignment = runner.assign(plan, settings);
+    let mut awaited = HashMap::<&str, usize>::new();
+    for id in assignment.running().map(|case| &case.id).chain(assignment.settled.iter().map(|outcome| &outcome.id)) {
+        *awaited.entry(id).or_default() += 1;
+    }
+    runner.run(&assignment, settings, &mut |outcome| {
+        let id = outcome.id.clone();
+        let _ = senders[&id].send(outcome);
+        let left = awaited.get_mut(id.as_str()).expect("each outcome is of an assigned case");
+        *left -= 1;
+        if *left == 0 {
+            senders.remove(&id);
+        }
+    });
 }
 
 fn judge(receiver: &Receiver<Outcome>, is_nextest: bool) -> Result<Completion, Failed> {
     let outcomes: Vec<Outcome> = receiver.iter().collect();
-    outcomes.iter().flat_map(|outcome| &outcome.warnings).for_each(|warning| eprintln!("warning: {warning}"));
+    for warning in outcomes.iter().flat_map(|outcome| &outcome.warnings) {
+        print_error(format!("warning: {warning}"));
+    }
     if let Some(message) = failures(&outcomes) {
         return Err(message.into());
     }

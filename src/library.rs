@@ -1,10 +1,10 @@
 //! Running cases from an ordinary `#[test]`.
 
 use crate::data::Api;
-use crate::manifest::Override;
+use crate::manifest::{Denial, Override};
 use crate::outcome::Outcome;
 use crate::report::{Exit, Summary, describe};
-use crate::runner::{Runner, Selection, Settings};
+use crate::runner::{Runner, Selection, Settings, ownership};
 use std::path::PathBuf;
 
 /// Some cases to run, and where.
@@ -53,12 +53,19 @@ impl Cases {
     /// Runs the cases in worker processes, so a kernel that crashes or hangs cannot take the test with it.
     pub fn run(&self) -> Results {
         let (runner, mut outcomes) = (Runner::default(), Vec::new());
-        let plan = runner.plan(&self.selection);
-        if let Ok(plan) = &plan {
-            runner.run(&runner.assign(plan, &self.settings), &self.settings, &mut |outcome| outcomes.push(outcome));
-            crate::runner::ownership::keep_snapshots(plan.cases.iter().map(|case| case.file.project.root.as_path()));
+        let error = self.run_on(&runner, &mut outcomes).err();
+        Results { outcomes, error }
+    }
+
+    fn run_on(&self, runner: &Runner, outcomes: &mut Vec<Outcome>) -> Result<(), String> {
+        let settings = Settings { deny: denied_by_environment()?, ..self.settings.clone() };
+        let plan = runner.plan(&self.selection).map_err(|error| error.to_string())?;
+        if let Some(id) = plan.missing_id(&self.selection) {
+            return Err(format!("no case has the id `{id}`"));
         }
-        Results { outcomes, error: plan.err().map(|error| error.to_string()) }
+        runner.run(&runner.assign(&plan, &settings), &settings, &mut |outcome| outcomes.push(outcome));
+        ownership::keep_snapshots(plan.cases.iter().map(|case| case.file.project.root.as_path()));
+        Ok(())
     }
 }
 
@@ -94,6 +101,13 @@ impl Results {
             panic!("{message}");
         }
     }
+}
+
+/// `KERNCASE_DENY`, which stands for `--deny` under `cargo test`.
+pub(crate) fn denied_by_environment() -> Result<Vec<Denial>, String> {
+    let words = std::env::var("KERNCASE_DENY").unwrap_or_default();
+    let denied = words.split(',').filter(|word| !word.is_empty()).map(Denial::parse);
+    denied.collect::<Result<_, _>>().map_err(|why| format!("KERNCASE_DENY: {why}"))
 }
 
 /// What fails a test. Under `cargo insta test` a pending snapshot does not, or the review would never be reached.

@@ -197,6 +197,15 @@ pub enum Phase {
     Timing,
 }
 
+impl Phase {
+    /// The phase whose `as u8` is `byte`.
+    pub fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Building, Self::Filling, Self::Running, Self::Judging, Self::Timing]
+            .into_iter()
+            .find(|&it| it as u8 == byte)
+    }
+}
+
 /// It completes "while …".
 impl fmt::Display for Phase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -331,6 +340,9 @@ pub struct ShardMark {
     pub results: usize,
     /// A digest of the ids of all shards.
     pub suite: String,
+    /// The APIs that this shard ran cases on.
+    #[serde(default)]
+    pub apis: Vec<String>,
 }
 
 /// Where and how far one buffer is wrong, small enough for a page.

@@ -79,6 +79,7 @@ struct Reporting {
 
 pub fn main(Args { select, timing, reporting }: &Args) -> Result<Exit> {
     ensure!(timing.threshold >= 0.0, "the threshold is a percentage of 0 or more");
+    reporting.reports.begin(reporting.plot.as_deref())?;
     let runner = Runner::default();
     let mut plan = match select.plan(&select.selection(), Some(&runner)) {
         Ok(plan) => plan,

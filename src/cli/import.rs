@@ -6,7 +6,7 @@ use crate::capture::replay::Replayer;
 use crate::capture::{BulletOptions, CodeOptions, Project, search};
 use crate::manifest::schema::{Buffer, Tolerance};
 use crate::manifest::value::{Form, Plain};
-use crate::report::{plain, print_line};
+use crate::report::{plain, print_error, print_line};
 use anyhow::{Context, Result, anyhow};
 use std::path::{Path, PathBuf};
 
@@ -93,7 +93,7 @@ pub fn main(args: Args) -> Result<Exit> {
                 skipped += 1;
             }
             Err(error) => {
-                eprintln!("error: {source}: {}", printable(&format!("{error:#}")));
+                print_error(format!("error: {source}: {}", printable(&format!("{error:#}"))));
                 refused += 1;
             }
         }

@@ -4,7 +4,7 @@ use super::Exit;
 use super::select::Select;
 use crate::data::Api;
 use crate::problem::counted;
-use crate::report::{Format, Human, json_line, plain, print_line};
+use crate::report::{Format, Human, json_line, plain, print_error, print_line};
 use crate::runner::{Plan, Planned, Runner, Selection};
 use console::style;
 use serde_json::json;
@@ -73,7 +73,7 @@ pub fn devices(args: &DevicesArgs) -> Exit {
     for api in apis() {
         match (runner.devices(api), args.format) {
             (Err(why), Format::Human) => print_line(format!("{api}: {why}")),
-            (Err(why), Format::Json) => eprintln!("{api}: {why}"),
+            (Err(why), Format::Json) => print_error(format!("{api}: {why}")),
             (Ok(devices), _) => devices.iter().for_each(|device| print_line(describe(device, args.format))),
         }
     }

@@ -25,6 +25,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Exit> {
+    args.reports.begin(None)?;
     let mut outcomes: Vec<Outcome> = Vec::new();
     for path in &args.files {
         let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bench;
+mod cache;
 mod diff;
 mod import;
 mod init;
@@ -17,9 +18,9 @@ mod snapshots;
 mod watch;
 
 use crate::manifest::json_schema;
-use crate::report::Exit;
+use crate::report::{Exit, lost_output, print_bytes, print_error};
 use clap::{CommandFactory, Parser};
-use std::io::Write;
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 #[derive(Parser)]
@@ -47,6 +48,8 @@ enum Command {
     Diff(diff::Args),
     /// Join the results of shards into one report
     Merge(merge::Args),
+    /// Show or clear the cache
+    Cache(cache::Args),
     /// Set up a project
     Init(init::Args),
     /// Write a manifest for a kernel
@@ -63,7 +66,24 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let ended = match Command::parse() {
+    let code = match Command::try_parse() {
+        Ok(command) => dispatch(command),
+        // Help and the version are results too.
+        Err(text) => (if text.print().is_err() || text.use_stderr() { Exit::Invalid } else { Exit::Success }).into(),
+    };
+    match lost_output() {
+        None => code,
+        // A reader that has gone, such as `head`, wants to hear no more.
+        Some(error) if error.kind() == ErrorKind::BrokenPipe => Exit::Invalid.into(),
+        Some(error) => refuse(&anyhow::anyhow!("cannot write to standard output: {error}")).into(),
+    }
+}
+
+fn dispatch(command: Command) -> ExitCode {
+    if let Err(why) = crate::cache::limit() {
+        return refuse(&anyhow::Error::msg(why)).into();
+    }
+    let ended = match command {
         Command::Run(args) => run::main(&args),
         Command::Check(args) => Ok(inspect::check(&args)),
         Command::List(args) => Ok(inspect::list(&args)),
@@ -75,6 +95,7 @@ pub fn main() -> ExitCode {
         Command::Bench(args) => bench::main(&args),
         Command::Diff(args) => diff::main(&args),
         Command::Merge(args) => merge::main(&args),
+        Command::Cache(args) => cache::main(&args),
         Command::Init(args) => init::main(&args),
         Command::New(args) => new::main(&args),
         Command::Schema => print(json_schema().as_bytes()),
@@ -91,15 +112,16 @@ pub fn main() -> ExitCode {
 }
 
 fn print(text: &[u8]) -> anyhow::Result<Exit> {
-    Ok(std::io::stdout().write_all(text).map(|()| Exit::Success)?)
+    print_bytes(text);
+    Ok(Exit::Success)
 }
 
 fn refuse(error: &anyhow::Error) -> Exit {
-    eprintln!("error: {error:#}");
+    print_error(format!("error: {error:#}"));
     Exit::Invalid
 }
 
 fn nothing_ran(why: &str) -> Exit {
-    eprintln!("error: {why}");
+    print_error(format!("error: {why}"));
     Exit::NothingRan
 }

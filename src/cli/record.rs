@@ -5,10 +5,11 @@ use crate::capture::recording;
 use crate::record::shared::folder::{self, Totals};
 use crate::record::shared::settings;
 use crate::record::{self, process, summary};
+use crate::report::{print_bytes, print_error};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
@@ -111,7 +112,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     if args.print_env {
         for (name, value) in variables {
             let value = shlex::bytes::try_quote(value.as_bytes())?;
-            io::stdout().write_all(&[name.as_bytes(), b"=", &value, b"\n"].concat())?;
+            print_bytes(&[name.as_bytes(), b"=", &value, b"\n"].concat());
         }
         return Ok(ExitCode::SUCCESS);
     }
@@ -132,9 +133,8 @@ fn disk_is_full(error: &anyhow::Error) -> bool {
     matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
 }
 
-/// A closed or full standard error must not change the exit code.
 fn tell(line: &str) {
-    _ = writeln!(io::stderr(), "kerncase: {line}");
+    print_error(format_args!("kerncase: {line}"));
 }
 
 fn end(status: ExitStatus, saw_nothing: bool) -> ExitCode {

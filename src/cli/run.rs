@@ -4,12 +4,14 @@ use super::output::Reports;
 use super::select::{Deny, Select};
 use super::{Exit, last_failed, nothing_ran, watch};
 use crate::outcome::{Outcome, ShardMark};
-use crate::report::{Format, Human, Summary, json_line, print_line};
+use crate::problem::counted;
+use crate::report::{Format, Human, Summary, json_line, print_error, print_line};
 use crate::runner::shard::Shard;
 use crate::runner::{Plan, Runner, Selection, Settings};
 use anyhow::{Result, bail};
+use std::collections::{BTreeSet, HashSet};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,8 +76,10 @@ struct Reporting {
 }
 
 pub fn main(args: &Args) -> Result<Exit> {
+    args.reports().begin(None)?;
     let runner = Runner::new(args.running.sanitize);
-    let selection = Selection { track_inputs: args.running.watch, ..args.select.selection() };
+    let track_inputs = args.running.watch || args.reporting.dump.is_some();
+    let selection = Selection { track_inputs, ..args.select.selection() };
     let mut plan = match args.select.plan(&selection, Some(&runner)) {
         Ok(plan) => plan,
         Err(exit) => return Ok(exit),
@@ -83,17 +87,44 @@ pub fn main(args: &Args) -> Result<Exit> {
     if args.running.watch {
         return watch::main(args, &runner, &selection, plan);
     } else if args.failed {
-        let failed = last_failed::load();
-        plan.retain(|id| failed.contains(last_failed::file_of(id, &failed)));
+        last_failed::select(&mut plan);
+        if plan.len() == 0 {
+            return Ok(nothing_ran("no case failed when it last ran"));
+        }
     }
     let shard = args.shard.map(|shard| shard.apply(&mut plan));
     if plan.len() == 0 {
-        return Ok(nothing_ran(if args.failed { "no case failed when it last ran" } else { "this shard has no case" }));
+        // The suite has cases, and the other shards run them.
+        print_error("this shard has no case");
+        return args.reports().write(&[]).map(|()| Exit::Success);
     }
-    Ok(Summary::of(&args.run(&runner, &plan, shard)?).exit())
+    let outcomes = args.run(&runner, &plan, shard)?;
+    args.reports().write(&outcomes)?;
+    Ok(Summary::of(&outcomes).exit())
+}
+
+/// A dump must replace neither a file that a case reads nor the dump of another case.
+fn check_dump(folder: &Path, plan: &Plan) -> Result<()> {
+    if let Some((one, other)) = plan.shared_id() {
+        bail!("{} and {} both have the id `{}`; dump them apart", one.file.shown, other.file.shown, one.id);
+    }
+    let Ok(folder) = folder.canonicalize() else { return Ok(()) };
+    let inputs: HashSet<&PathBuf> = plan.cases.iter().flat_map(|case| &case.inputs).collect();
+    for input in inputs.into_iter().filter_map(|input| input.canonicalize().ok()) {
+        let is_named_as_a_dump =
+            [".input.npy", ".actual.npy", ".expected.npy"].iter().any(|end| input.to_string_lossy().ends_with(end));
+        if is_named_as_a_dump && input.starts_with(&folder) {
+            bail!("a case reads {}, which the dump could replace; dump into another folder", input.display());
+        }
+    }
+    Ok(())
 }
 
 impl Args {
+    pub fn reports(&self) -> &Reports {
+        &self.reporting.reports
+    }
+
     fn settings(&self) -> Settings {
         let mut settings =
             Settings { device: self.running.device.clone(), spread: self.running.spread, ..Settings::default() };
@@ -114,11 +145,14 @@ impl Args {
         option("--device", outcome.device.as_ref()?);
         self.select.set.iter().for_each(|it| option("--set", &format!("{}={}", it.name, it.value)));
         self.running.repeat.iter().for_each(|count| option("--repeat", &count.to_string()));
+        self.deny.deny.iter().for_each(|denial| option("--deny", &denial.to_string()));
         words.extend(self.running.sanitize.then(|| "--sanitize".into()));
         shlex::try_join(words.iter().map(String::as_str)).ok()
     }
 
+    /// Runs the cases and prints their outcomes.
     pub fn run(&self, runner: &Runner, plan: &Plan, shard: Option<ShardMark>) -> Result<Vec<Outcome>> {
+        self.reporting.dump.iter().try_for_each(|folder| check_dump(folder, plan))?;
         let settings = self.settings();
         let assignment = runner.assign(plan, &settings);
         if let Some(why) = assignment.broken.as_ref().filter(|_| self.running.sanitize) {
@@ -126,7 +160,8 @@ impl Args {
         }
         let mut human = Human::new(assignment.len());
         (human.quiet, human.show_output) = (self.reporting.quiet, self.reporting.show_output);
-        let shard = shard.map(|mark| ShardMark { results: assignment.len(), ..mark });
+        let apis: BTreeSet<String> = assignment.devices().map(|device| device.api.to_string()).collect();
+        let shard = shard.map(|mark| ShardMark { results: assignment.len(), apis: apis.into_iter().collect(), ..mark });
         let mut outcomes = Vec::new();
         runner.run(&assignment, &settings, &mut |outcome| {
             let outcome = Outcome { shard: shard.clone(), ..outcome };
@@ -138,9 +173,11 @@ impl Args {
         });
         if self.reporting.format == Format::Human {
             human.failures(&outcomes, &|outcome| self.rerun(outcome));
-            human.summary(&Summary::of(&outcomes), &[]);
+            let left = assignment.len() - outcomes.len();
+            let stopped = (left > 0).then(|| format!("{} did not run after the first failure", counted(left, "case")));
+            human.summary(&Summary::of(&outcomes), stopped.as_slice());
         }
         last_failed::update(&outcomes);
-        self.reporting.reports.write(&outcomes).map(|()| outcomes)
+        Ok(outcomes)
     }
 }

@@ -52,6 +52,9 @@ impl Select {
         let is_set = |name: &str| {
             plan.cases.iter().any(|case| [',', '['].iter().any(|mark| case.id.contains(&format!("{mark}{name}="))))
         };
+        if let Some(id) = plan.missing_id(selection) {
+            return Err(nothing_ran(&format!("no selected case has the id `{id}`")));
+        }
         match self.set.iter().find(|new| !is_set(&new.name) && plan.invalid.is_empty()) {
             _ if plan.len() == 0 => Err(nothing_ran("no case matches")),
             Some(new) => Err(refuse(&anyhow::anyhow!("no selected case has a parameter `{}` to set", new.name))),

@@ -5,7 +5,7 @@ use crate::compare::{Mode, Rule, Tally, details};
 use crate::data::shape;
 use crate::manifest::project::{self, shown};
 use crate::problem::counted;
-use crate::report::{plain, print_line};
+use crate::report::{plain, print_error, print_line};
 use crate::runner::{discover, ownership};
 use crate::snapshot::{self, Snapshot};
 use anyhow::{Context, Result, anyhow};
@@ -74,7 +74,7 @@ fn settle(path: &Path, accept: bool) -> Exit {
             Exit::Success
         }
         Err(error) => {
-            eprintln!("error: cannot {verb} {}: {error}", shown(path));
+            print_error(format!("error: cannot {verb} {}: {error}", shown(path)));
             Exit::Invalid
         }
     }
@@ -160,13 +160,10 @@ pub fn prune(args: &PruneArgs) -> Result<Exit> {
         }
     }
     let files = counted(unowned.len(), "file");
-    eprintln!(
-        "{}",
-        match args.delete {
-            _ if unowned.is_empty() => "every snapshot belongs to a case".into(),
-            true => format!("deleted {files}"),
-            false => format!("{files} that no case owns; `--delete` deletes them"),
-        }
-    );
+    print_error(match args.delete {
+        _ if unowned.is_empty() => "every snapshot belongs to a case".into(),
+        true => format!("deleted {files}"),
+        false => format!("{files} that no case owns; `--delete` deletes them"),
+    });
     Ok(Exit::Success)
 }

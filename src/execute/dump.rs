@@ -1,6 +1,7 @@
 //! `--dump`: the inputs, results and expected values of a case as `.npy` files.
 
 use super::passes::Passes;
+use crate::cache;
 use crate::data::file::DataFile;
 use crate::data::npy;
 use crate::judge::Held;
@@ -9,7 +10,6 @@ use crate::manifest::case::Array;
 use crate::outcome::Stop;
 use crate::snapshot::stem;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// Where `--dump` puts a case's files, which are named `<array>.<input|actual|expected>.npy`.
@@ -45,9 +45,8 @@ pub fn write(root: &Path, device: &str, passes: &mut Passes) -> Result<(), Stop>
         let input = inputs.values(id).and_then(|values| values.collect(inputs, array.len()).ok());
         for (role, bytes) in [("input", input), ("actual", actual), ("expected", passes.judge.expected_bytes(id))] {
             let Some(bytes) = bytes else { continue };
-            let mut file = fs::File::create(folder.join(file_name(array, role))).map_err(cannot)?;
-            file.write_all(&npy::header(array.scalar, &array.shape)).map_err(cannot)?;
-            file.write_all(&bytes).map_err(cannot)?;
+            let parts = [&npy::header(array.scalar, &array.shape)[..], &bytes];
+            cache::write_parts_atomically(&folder.join(file_name(array, role)), &parts).map_err(cannot)?;
         }
     }
     Ok(())

@@ -46,12 +46,8 @@ pub struct Options {
     pub bench: Option<BenchOptions>,
 }
 
-pub fn execute(case: Case, backend: &mut dyn Backend, device: &Device, options: &Options) -> Outcome {
-    execute_in_phases(case, backend, device, options, &|_| {})
-}
-
 /// Runs one case, and tells `enter` of each phase as it begins.
-pub fn execute_in_phases(
+pub fn execute(
     mut case: Case,
     backend: &mut dyn Backend,
     device: &Device,

@@ -2,8 +2,10 @@
 #![allow(unsafe_code)]
 
 mod bytes;
+mod shared_byte;
 
 pub use bytes::Bytes;
+pub use shared_byte::SharedByte;
 
 use memmap2::{Advice, MmapMut};
 use std::io;

@@ -7,7 +7,7 @@ pub enum Exit {
     Success = 0,
     /// A case failed; a new or changed snapshot counts.
     Failed = 1,
-    /// A manifest, capture or command line is invalid. Takes precedence over `Failed`.
+    /// A manifest, capture or command line is invalid, or results could not be written. Takes precedence over `Failed`.
     Invalid = 2,
     /// Nothing ran: no such device, no match, or all skipped.
     NothingRan = 3,

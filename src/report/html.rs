@@ -1,6 +1,7 @@
 //! One self-contained page: failures first, then timings, then everything else. It has no script.
 
 use super::bench::{Group, groups};
+use super::human::with_log;
 use super::{Summary, plain, plot};
 use crate::outcome::{Outcome, Picture, Status};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -14,9 +15,9 @@ pub fn html(outcomes: &[Outcome]) -> String {
     let mut sorted: Vec<&Outcome> = outcomes.iter().collect();
     sorted.sort_by_key(|outcome| &outcome.file);
     let with = |status| sorted.iter().copied().filter(move |outcome| outcome.status == status);
-    let failures: Vec<&Outcome> = with(Status::Fail).chain(with(Status::Invalid)).collect();
+    let failures = by_build(with(Status::Fail).chain(with(Status::Invalid)));
     let (warned, timed): (Vec<_>, _) =
-        (with(Status::Pass).filter(|it| !it.warnings.is_empty()).collect(), groups(outcomes));
+        (sorted.iter().filter(|it| !it.is_bad() && !it.warnings.is_empty()).collect(), groups(outcomes));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -29,10 +30,11 @@ pub fn html(outcomes: &[Outcome]) -> String {
             }
             body {
                 h1 class=(if summary.exit() == super::Exit::Success { "pass" } else { "fail" }) { (summary) }
+                @for note in summary.notes() { p.warning { (plain(&note)) } }
                 @if !failures.is_empty() { h2 { "Failures" } }
-                @for (nth, outcome) in failures.iter().enumerate() { (in_full(outcome, nth)) }
+                @for (nth, same) in failures.iter().enumerate() { (in_full(same[0], &same[1..], nth)) }
                 @if !warned.is_empty() { h2 { "Warnings" } }
-                @for (nth, outcome) in warned.iter().enumerate() { (in_full(outcome, nth)) }
+                @for (nth, outcome) in warned.iter().enumerate() { (in_full(outcome, &[], nth)) }
                 @if !timed.is_empty() {
                     h2 { "Timings" }
                     (plot::svg(&timed, None))
@@ -40,7 +42,7 @@ pub fn html(outcomes: &[Outcome]) -> String {
                 }
                 h2 { "The other cases" }
                 @for (status, heading) in [(Status::Xfail, "failed as expected"), (Status::Skip, "skipped"), (Status::Pass, "passed")] {
-                    (in_brief(&with(status).collect::<Vec<_>>(), heading))
+                    (in_brief(&with(status).collect::<Vec<_>>(), heading, true))
                 }
             }
         }
@@ -48,7 +50,16 @@ pub fn html(outcomes: &[Outcome]) -> String {
     page.into_string()
 }
 
-fn in_full(outcome: &Outcome, nth: usize) -> Markup {
+/// Puts the cases that share a failed build together. Any other stands alone.
+fn by_build<'a>(failures: impl Iterator<Item = &'a Outcome>) -> Vec<Vec<&'a Outcome>> {
+    let mut groups = indexmap::IndexMap::<_, Vec<&Outcome>>::new();
+    for (nth, outcome) in failures.enumerate() {
+        groups.entry(outcome.log.as_ref().ok_or(nth)).or_default().push(outcome);
+    }
+    groups.into_values().collect()
+}
+
+fn in_full(outcome: &Outcome, same_build: &[&Outcome], nth: usize) -> Markup {
     let verdict = outcome.reason.map_or(if outcome.is_bad() { "invalid" } else { "warning" }, |reason| reason.name());
     html! {
         details open[nth < OPEN_FAILURES] {
@@ -57,7 +68,8 @@ fn in_full(outcome: &Outcome, nth: usize) -> Markup {
                 span.id { (plain(&outcome.id)) } " "
                 span.quiet { (plain(&outcome.file)) @if let Some(device) = &outcome.device { " on " (plain(device)) } }
             }
-            @for text in [&outcome.message].into_iter().chain(&outcome.warnings).filter(|text| !text.is_empty()) { pre { (plain(text)) } }
+            @for text in [&with_log(outcome)].into_iter().chain(&outcome.warnings).filter(|text| !text.is_empty()) { pre { (plain(text)) } }
+            (in_brief(same_build, "more share this build", false))
             @for picture in outcome.pictures.iter().filter(|_| nth < DRAWN_FAILURES) { (drawn(picture)) }
             @if !outcome.output.is_empty() { span.quiet { "output" } pre { (plain(&outcome.output)) } }
         }
@@ -96,10 +108,10 @@ fn timings(group: &Group) -> Markup {
 }
 
 /// One block of text, which a browser lays out far faster than a table.
-fn in_brief(outcomes: &[&Outcome], heading: &str) -> Markup {
+fn in_brief(outcomes: &[&Outcome], heading: &str, with_why: bool) -> Markup {
     let line = |outcome: &&Outcome| {
-        let (device, why) =
-            (outcome.device.as_deref().unwrap_or_default(), outcome.message.lines().next().unwrap_or_default());
+        let device = outcome.device.as_deref().unwrap_or_default();
+        let why = outcome.message.lines().next().filter(|_| with_why).unwrap_or_default();
         plain(&format!("{:8.3}s  {}  {device}  {why}\n", outcome.seconds, outcome.id))
     };
     html! {

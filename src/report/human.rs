@@ -2,7 +2,6 @@
 
 use super::{Exit, Summary, print_line};
 use crate::outcome::{Outcome, Status};
-use crate::problem::counted;
 use console::{StyledObject, style};
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -48,13 +47,32 @@ fn title(outcome: &Outcome) -> String {
     format!("{}{}{}", plain(&outcome.id), device.unwrap_or_default(), reason.unwrap_or_default())
 }
 
+/// An outcome's message, with the place of its build's whole log.
+pub fn with_log(outcome: &Outcome) -> String {
+    match &outcome.log {
+        Some(log) => format!("{}\nthe whole log: {}", outcome.message.trim_end(), log.display()),
+        None => outcome.message.clone(),
+    }
+}
+
+/// The failures in groups that are told once: those that share a failed build, and those of one manifest and device
+/// that fail with the same words.
+fn alike(outcomes: &[Outcome]) -> impl Iterator<Item = Vec<&Outcome>> {
+    let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
+    for outcome in outcomes.iter().filter(|outcome| outcome.is_bad()) {
+        let words = outcome.log.is_none().then_some((&outcome.file, &outcome.device, &outcome.message));
+        groups.entry((&outcome.log, words)).or_default().push(outcome);
+    }
+    groups.into_values()
+}
+
 /// An outcome's message, with the start of what its kernel printed.
 pub fn describe(outcome: &Outcome) -> String {
     let lines: Vec<&str> = outcome.output.lines().collect();
     let more = lines.len().checked_sub(MOST_OUTPUT_LINES + 1).map(|more| format!("\n  … and {} more lines", more + 1));
     let shown: String = lines.iter().take(MOST_OUTPUT_LINES).map(|line| format!("\n  {line}")).collect();
     let output = if lines.is_empty() { String::new() } else { format!("\noutput:{shown}{}", more.unwrap_or_default()) };
-    (outcome.message.clone() + &output).trim_start_matches('\n').to_owned()
+    (with_log(outcome) + &output).trim_start_matches('\n').to_owned()
 }
 
 impl Human {
@@ -88,14 +106,10 @@ impl Human {
         self.bar.finish_and_clear();
     }
 
-    /// Prints each failure in full. Cases that fail with the same words are told together.
+    /// Prints each failure in full.
     pub fn failures(&self, outcomes: &[Outcome], rerun: &dyn Fn(&Outcome) -> Option<String>) {
         self.clear();
-        let mut alike = IndexMap::<_, Vec<&Outcome>>::new();
-        for outcome in outcomes.iter().filter(|outcome| outcome.is_bad()) {
-            alike.entry((&outcome.file, &outcome.device, &outcome.message)).or_default().push(outcome);
-        }
-        for same in alike.values() {
+        for same in alike(outcomes) {
             let others = if same.len() > 1 { format!(" (and {} more alike)", same.len() - 1) } else { String::new() };
             print_line(format!(
                 "\n{} {}{others}\n{}",
@@ -115,12 +129,8 @@ impl Human {
         for (why, count) in &summary.skips {
             print_line(format!("{:>12} {count}: {}", style("skipped").yellow().bold(), plain(why)));
         }
-        let not_run = summary
-            .not_run
-            .iter()
-            .map(|((api, why), count)| format!("{} did not run on {api}: {why}", counted(*count, "case")));
-        not_run
-            .chain(notes.iter().cloned())
-            .for_each(|note| print_line(format!("{:>12} {}", style("note").bold(), plain(&note))));
+        for note in summary.notes().iter().chain(notes) {
+            print_line(format!("{:>12} {}", style("note").bold(), plain(note)));
+        }
     }
 }

@@ -6,15 +6,15 @@ mod html;
 mod human;
 mod junit;
 pub mod plot;
+mod streams;
 mod summary;
 
 pub use exit::Exit;
 pub use html::html;
 pub use human::{Human, describe, plain};
 pub use junit::junit;
+pub use streams::{lost_output, print_bytes, print_error, print_line};
 pub use summary::Summary;
-
-use std::io::Write;
 
 /// How results are printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -26,9 +26,11 @@ pub enum Format {
     Json,
 }
 
-/// Prints a line. A reader that has gone, such as `head`, is no reason to stop the run.
-pub fn print_line(line: impl std::fmt::Display) {
-    let _ = std::io::stdout().write_all(format!("{line}\n").as_bytes());
+/// Whether a file that begins so is a page, JUnit XML or a plot that kerncase wrote.
+pub fn is_ours(opening: &str) -> bool {
+    let is_page = opening.starts_with("<!DOCTYPE html>") && opening.contains("<title>kerncase: ");
+    let is_junit = opening.starts_with("<?xml") && opening.contains("<testsuites name=\"kerncase\"");
+    is_page || is_junit || plot::is_ours(opening)
 }
 
 pub fn json_line(value: &impl serde::Serialize) -> String {

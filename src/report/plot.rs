@@ -41,6 +41,12 @@ pub fn svg(groups: &[Group], axis: Option<&str>) -> Markup {
     }
 }
 
+/// Whether a file begins as [`svg`] does.
+pub(super) fn is_ours(opening: &str) -> bool {
+    let root = format!(r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height=""#);
+    opening.starts_with(&root) && opening.contains(r#"font-size="12"><rect width="100%" height="100%" fill="white">"#)
+}
+
 fn chart(groups: &[&Group], axis: Option<&str>) -> Markup {
     let timings = || groups.iter().flat_map(|group| group.timings.iter().map(|timing| (group.device, *timing)));
     let values =

@@ -2,6 +2,7 @@
 
 use super::Exit;
 use crate::outcome::{Outcome, Status};
+use crate::problem::counted;
 use indexmap::IndexMap;
 use std::fmt;
 
@@ -14,7 +15,7 @@ pub struct Summary {
     /// How many cases were skipped for each reason.
     pub skips: IndexMap<String, usize>,
     /// By API and reason: how many cases went without it, although they had a device on another.
-    pub not_run: IndexMap<(String, String), usize>,
+    not_run: IndexMap<(String, String), usize>,
 }
 
 impl Summary {
@@ -37,6 +38,13 @@ impl Summary {
 
     pub fn skipped(&self) -> usize {
         self.skips.values().sum()
+    }
+
+    /// What did not run, beyond the skipped cases.
+    pub fn notes(&self) -> Vec<String> {
+        let note =
+            |((api, why), count): (&(_, _), &usize)| format!("{} did not run on {api}: {why}", counted(*count, "case"));
+        self.not_run.iter().map(note).collect()
     }
 
     pub fn exit(&self) -> Exit {

@@ -4,6 +4,7 @@
 
 mod assign;
 pub mod discover;
+mod ids;
 pub mod ownership;
 mod plan;
 mod process;
@@ -15,6 +16,8 @@ mod settle;
 pub mod shard;
 mod worker;
 
+pub use assign::Assignment;
+pub use ids::possible_files;
 pub use plan::{Plan, Planned, Selection};
 pub use settle::deny;
 

@@ -1,6 +1,6 @@
 //! Loads and checks manifests on all cores, and keeps of each selected case what scheduling needs.
 
-use super::discover;
+use super::{discover, ids};
 use crate::compile::Inputs;
 use crate::data::Api;
 use crate::execute;
@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 /// Which cases to load, and how thoroughly.
@@ -56,6 +56,7 @@ pub struct Planned {
     /// The stems of its snapshots' names.
     pub snapshots: Vec<String>,
     pub snapshot_per_device: bool,
+    /// The files that it reads, by the paths that it finds them under. Empty without [`Selection::track_inputs`].
     pub inputs: Vec<PathBuf>,
 }
 
@@ -76,13 +77,11 @@ impl Plan {
         for ((root, _), _) in &located {
             projects.entry(root.as_path()).or_insert_with(|| Project::load(root));
         }
+        let loader = Loader { selection, on_api, rival_ids: Mutex::default() };
         let load = |((root, name), path): &((PathBuf, String), PathBuf)| {
-            let results = load_file(path, name, &projects[root.as_path()], selection, on_api);
-            results.unwrap_or_else(|message| {
-                let concerns = |wanted: &String| name.contains(wanted.as_str()) || wanted.starts_with(name.as_str());
-                let is_wanted = (selection.filters.is_empty() || selection.filters.iter().any(concerns))
-                    && selection.ids.as_ref().is_none_or(|ids| ids.iter().any(concerns));
-                Vec::from_iter(is_wanted.then(|| Err(Box::new(invalid(&project::shown(path), name.clone(), message)))))
+            loader.load(path, name, &projects[root.as_path()]).unwrap_or_else(|message| {
+                let whole_file = Box::new(invalid(&project::shown(path), name.clone(), message));
+                Vec::from_iter(selection.might_take_from(name, path).then_some(Err(whole_file)))
             })
         };
         let mut plan = Self::default();
@@ -100,6 +99,20 @@ impl Plan {
         self.invalid.retain(|outcome| keep(&outcome.id));
     }
 
+    /// Two cases with one id, which only those of different projects can have.
+    pub fn shared_id(&self) -> Option<(&Planned, &Planned)> {
+        let mut seen = HashMap::new();
+        self.cases.iter().find_map(|case| Some((seen.insert(&case.id, case)?, case)))
+    }
+
+    /// An id that was asked for and led to no case, which is most likely a slip. Other filters may leave one out.
+    pub fn missing_id<'a>(&self, selection: &'a Selection) -> Option<&'a String> {
+        let is_filtered = selection.api.is_some() || !selection.tags.is_empty() || !selection.filters.is_empty();
+        let wanted = selection.ids.as_ref().filter(|_| !is_filtered && self.invalid.is_empty())?;
+        let found: HashSet<&String> = self.cases.iter().map(|case| &case.id).collect();
+        wanted.iter().filter(|id| !found.contains(id)).min()
+    }
+
     pub fn len(&self) -> usize {
         self.cases.len() + self.invalid.len()
     }
@@ -109,48 +122,80 @@ fn invalid(file: &str, id: String, message: String) -> Outcome {
     Outcome { file: file.to_owned(), id, ..Outcome::new(Status::Invalid, message) }
 }
 
-/// An error is about the whole file.
-fn load_file(
-    path: &Path,
-    name: &str,
-    project: &Result<Project, String>,
-    selection: &Selection,
-    on_api: &(dyn Fn(Api) + Sync),
-) -> Result<Vec<Result<Planned, Box<Outcome>>>, String> {
-    let shown = project::shown(path);
-    let text = path.to_str().map_or(Err("its path is not UTF-8".into()), |_| ManifestFile::read_text(path));
-    let text = text.map_err(|why| format!("error: cannot read {shown}: {why}"))?;
-    let (path, name, overrides) = (path.to_owned(), name.to_owned(), selection.overrides.clone());
-    let file = Arc::new(ManifestFile { path, shown, name, text, project: project.clone()?, overrides });
-    let document = Document::parse(file.clone()).map_err(|problems| file.render(&problems))?;
-    let one = |index| {
-        let (id, tags) = (document.id(index), document.tags(index));
-        let is_wanted = (selection.filters.is_empty() || selection.filters.iter().any(|text| id.contains(text)))
-            && (selection.tags.is_empty() || selection.tags.iter().any(|tag| tags.contains(tag)))
-            && selection.ids.as_ref().is_none_or(|ids| ids.contains(&id));
-        let mut apis = if is_wanted { document.apis(index) } else { Vec::new() };
-        let has_no_source = is_wanted && apis.is_empty();
+/// A valid case, or the outcome of an invalid one.
+type Loaded = Result<Planned, Box<Outcome>>;
+
+struct Loader<'a> {
+    selection: &'a Selection,
+    on_api: &'a (dyn Fn(Api) + Sync),
+    /// The ids of each manifest that others could share an id with.
+    rival_ids: Mutex<HashMap<PathBuf, Arc<HashSet<String>>>>,
+}
+
+impl Loader<'_> {
+    fn parse(&self, path: &Path, name: &str, project: &Project) -> Result<Document, String> {
+        let shown = project::shown(path);
+        let text = path.to_str().map_or(Err("its path is not UTF-8".into()), |_| ManifestFile::read_text(path));
+        let text = text.map_err(|why| format!("error: cannot read {shown}: {why}"))?;
+        let (path, name, overrides) = (path.to_owned(), name.to_owned(), self.selection.overrides.clone());
+        let file = Arc::new(ManifestFile { path, shown, name, text, project: project.clone(), overrides });
+        Document::parse(file.clone()).map_err(|problems| file.render(&problems))
+    }
+
+    fn ids_of_rival(&self, path: &Path, name: &str, project: &Project) -> Arc<HashSet<String>> {
+        let known = || self.rival_ids.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(ids) = known().get(path) {
+            return ids.clone();
+        }
+        let ids = self.parse(path, name, project).map(|rival| (0..rival.count()).map(|it| rival.id(it)).collect());
+        known().entry(path.to_owned()).or_insert(Arc::new(ids.unwrap_or_default())).clone()
+    }
+
+    /// Baselines, reports and tests go by id, so no two cases of a project may share one, selected or not.
+    fn check_ids(&self, document: &Document) -> Result<(), String> {
+        let file = &document.file;
+        for (path, name) in ids::rivals(&file.path, &file.name) {
+            let theirs = self.ids_of_rival(&path, name, &file.project);
+            if let Some(id) = (0..document.count()).map(|index| document.id(index)).find(|id| theirs.contains(id)) {
+                let (ours, rival) = (&file.shown, project::shown(&path));
+                return Err(format!("error: {ours} and {rival} both have a case with the id `{id}`; rename one"));
+            }
+        }
+        Ok(())
+    }
+
+    /// An error is about the whole file.
+    fn load(&self, path: &Path, name: &str, project: &Result<Project, String>) -> Result<Vec<Loaded>, String> {
+        let document = self.parse(path, name, project.as_ref()?)?;
+        self.check_ids(&document)?;
+        let one = |index| self.load_case(&document, index);
+        // One fault in a large matrix is told once, and at once.
+        if document.count() >= 1000
+            && let Some(Err(outcome)) = one(0)
+            && matches!(one(document.count() - 1), Some(Err(last)) if last.message == outcome.message)
+        {
+            return Err(outcome.message);
+        }
+        Ok((0..document.count()).into_par_iter().with_min_len(32).filter_map(one).collect())
+    }
+
+    /// `None` if the case is not selected.
+    fn load_case(&self, document: &Document, index: usize) -> Option<Loaded> {
+        let (selection, id, tags) = (self.selection, document.id(index), document.tags(index));
+        if !selection.takes(&id, &tags) {
+            return None;
+        }
+        let mut apis = document.apis(index);
+        let has_no_source = apis.is_empty();
         apis.retain(|&api| selection.api.is_none_or(|wanted| wanted == api));
-        apis.iter().copied().for_each(on_api);
+        apis.iter().copied().for_each(self.on_api);
         // Resolving it says what is missing.
         apis.extend(has_no_source.then_some(Api::OpenCl));
-        let cases = apis
-            .into_iter()
-            .map(|api| resolve(&document, index, api, selection.validate))
-            .collect::<Result<Vec<_>, _>>();
-        match cases {
-            Ok(cases) => Planned::new(&document, index, id, tags, cases, selection.track_inputs).map(Ok),
-            Err(message) => Some(Err(Box::new(invalid(&file.shown, id, message)))),
+        match apis.into_iter().map(|api| resolve(document, index, api, selection.validate)).collect() {
+            Ok(cases) => Planned::new(document, index, id, tags, cases, selection.track_inputs).map(Ok),
+            Err(message) => Some(Err(Box::new(invalid(&document.file.shown, id, message)))),
         }
-    };
-    // One fault in a large matrix is told once, and at once.
-    if document.count() >= 1000
-        && let Some(Err(outcome)) = one(0)
-        && matches!(one(document.count() - 1), Some(Err(last)) if last.message == outcome.message)
-    {
-        return Err(outcome.message);
     }
-    Ok((0..document.count()).into_par_iter().with_min_len(32).filter_map(one).collect())
 }
 
 fn resolve(document: &Document, index: usize, api: Api, validate: bool) -> Result<Case, String> {
@@ -244,9 +289,7 @@ impl Planned {
 }
 
 fn inputs_of(case: &Case) -> Vec<PathBuf> {
-    let files = Inputs::of(&case.kernel).files;
-    let all = files.iter().chain(case.data_files());
-    all.map(|path| path.canonicalize().unwrap_or(path.clone())).collect()
+    Inputs::of(&case.kernel).files.iter().chain(case.data_files()).cloned().collect()
 }
 
 #[cfg(test)]

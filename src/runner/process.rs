@@ -1,12 +1,14 @@
 //! The parent's handle on a worker process. Dropping it kills the worker.
 
 use super::Unavailable;
-use super::protocol::{Channel, Job, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output, trim_output};
+use super::protocol::{
+    Channel, Job, NO_PHASE, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output, trim_output,
+};
 use super::settle::Observed;
 use crate::backend::Device;
 use crate::execute::Options;
 use crate::manifest::ManifestFile;
-use crate::outcome::{Failure, Outcome, Reason};
+use crate::outcome::{Failure, Outcome, Phase, Reason};
 use crate::{os, snapshot};
 use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, fstat, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -40,6 +42,7 @@ pub struct Worker {
     child: Option<Child>,
     channel: Channel,
     output: File,
+    phase: os::SharedByte,
     devices: Option<Vec<Device>>,
     /// The file of its last job.
     file: Option<Arc<ManifestFile>>,
@@ -72,7 +75,9 @@ impl Worker {
                 None => command.env_remove(name),
             };
         }
-        let summons = Summons { role, socket: fstat(&theirs)?.st_ino };
+        let phase = os::SharedByte::new()?;
+        phase.set(NO_PHASE);
+        let summons = Summons { role, socket: fstat(&theirs)?.st_ino, phase: phase.path() };
         command.env(WORKER_VARIABLE, serde_json::to_string(&summons)?).process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(output.try_clone()?).stderr(output.try_clone()?);
         Ok(Self {
@@ -84,6 +89,7 @@ impl Worker {
             child: Some(command.spawn()?),
             channel: Channel::new(ours),
             output,
+            phase,
             devices: None,
             file: None,
             first_resident_bytes: None,
@@ -181,11 +187,13 @@ impl Worker {
 
     pub fn outcome(&mut self, timeout: Duration) -> Observed {
         let started = Instant::now();
-        let too_slow = || {
+        let too_slow = |phase: Option<Phase>| {
             let limit = humantime::format_duration(timeout);
-            Failure::new(Reason::Timeout, format!("it did not end within its timeout of {limit}"))
+            let doing = phase.map(|phase| format!(", and was stopped while {phase}")).unwrap_or_default();
+            Failure::new(Reason::Timeout, format!("it did not end within its timeout of {limit}{doing}"))
         };
         self.cases_run += 1;
+        let mut stopped_in = None;
         let failure = match self.receive(timeout) {
             Ok(Reply::Outcome { outcome, is_untidy, is_last }) => {
                 (self.is_untidy, self.is_spent) = (is_untidy, is_last);
@@ -193,14 +201,19 @@ impl Worker {
                 if outcome.duration() <= timeout || outranks_timeout {
                     return Observed::from(*outcome);
                 }
-                too_slow()
+                too_slow(None)
             }
-            Err(Silence::TimedOut) => too_slow(),
+            Err(Silence::TimedOut) => {
+                stopped_in = Phase::from_byte(self.phase.get());
+                too_slow(stopped_in)
+            }
             Err(Silence::Died(how)) => Failure::new(Reason::Crash, format!("the process that ran it {how}")),
             wrong => Failure::new(Reason::Error, self.complaint(wrong, "running the case")),
         };
         self.is_spent = true;
-        Outcome { output: self.take_output(), seconds: started.elapsed().as_secs_f64(), ..failure.into() }.into()
+        let outcome =
+            Outcome { output: self.take_output(), seconds: started.elapsed().as_secs_f64(), ..failure.into() };
+        Observed { is_outside_kernel: matches!(stopped_in, Some(Phase::Filling | Phase::Judging)), ..outcome.into() }
     }
 
     fn read_proc(&self, name: &str) -> Option<String> {

@@ -16,10 +16,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// Its value is a [`Summons`] in JSON.
 pub const WORKER_VARIABLE: &str = "KERNCASE_WORKER";
+
+pub const NO_PHASE: u8 = u8::MAX;
 
 const MOST_OUTPUT: u64 = 64 << 10;
 
@@ -36,6 +39,8 @@ pub struct Summons {
     pub role: Role,
     /// The inode of the socket on its standard input. A process that merely inherits the variable has another.
     pub socket: u64,
+    /// The path of the shared byte in which it keeps the phase of its case, or [`NO_PHASE`].
+    pub phase: PathBuf,
 }
 
 /// Some cases of one manifest, and how to run them.

@@ -1,7 +1,7 @@
 //! Splits a suite among machines, and checks that their results make up the whole of it.
 
 use super::Plan;
-use crate::outcome::{Outcome, ShardMark};
+use crate::outcome::{Outcome, Reason, ShardMark, Status};
 use std::collections::HashSet;
 use std::str::FromStr;
 use xxhash_rust::xxh3::xxh3_64;
@@ -33,14 +33,19 @@ impl Shard {
             suite = suite.wrapping_add(xxh3_64(id.as_bytes()));
         }
         plan.retain(|id| shard_of(id) + 1 == self.number);
-        ShardMark { number: self.number, cases, results: 0, suite: format!("{suite:016x}") }
+        ShardMark { number: self.number, cases, results: 0, suite: format!("{suite:016x}"), apis: Vec::new() }
     }
 }
 
 /// Says what keeps these results from being those of one whole suite.
 pub fn check_complete(outcomes: &[Outcome]) -> Result<(), String> {
     let mut seen = HashSet::new();
-    if let Some(twice) = outcomes.iter().find(|it| !seen.insert((&it.file, &it.id, &it.device))) {
+    // A case has a result with no device for each API that is broken.
+    if let Some(twice) = outcomes
+        .iter()
+        .filter(|it| it.reason != Some(Reason::Error))
+        .find(|it| !seen.insert((&it.file, &it.id, &it.device)))
+    {
         return Err(format!("`{}` has two results; is a shard given twice?", twice.id));
     }
     let marks: Option<Vec<&ShardMark>> = outcomes.iter().map(|outcome| outcome.shard.as_ref()).collect();
@@ -59,5 +64,23 @@ pub fn check_complete(outcomes: &[Outcome]) -> Result<(), String> {
         }
     };
     let faults: Vec<String> = (1..=count).filter_map(fault).collect();
-    if faults.is_empty() { Ok(()) } else { Err(faults.join("; ")) }
+    if faults.is_empty() { check_devices(outcomes, &marks) } else { Err(faults.join("; ")) }
+}
+
+/// A case must not go untested only because its shard ran on a machine that lacks a device.
+fn check_devices(outcomes: &[Outcome], marks: &[&ShardMark]) -> Result<(), String> {
+    let used: HashSet<&String> = marks.iter().flat_map(|mark| &mark.apis).collect();
+    let lacks_device = |outcome: &Outcome| outcome.status == Status::Skip && outcome.device.is_none();
+    let results = || outcomes.iter().zip(marks);
+    let with_device: HashSet<usize> = results().filter(|(it, _)| !lacks_device(it)).map(|(_, it)| it.number).collect();
+    for (outcome, mark) in results() {
+        let shard = || format!("shard {}/{}", mark.number, mark.cases.len());
+        if let Some((api, why)) = outcome.not_run.iter().find(|(api, _)| used.contains(api) && !mark.apis.contains(api))
+        {
+            return Err(format!("{} did not run on {api}, as other shards did: {why}", shard()));
+        } else if !with_device.is_empty() && !with_device.contains(&mark.number) {
+            return Err(format!("{} had no device: {}", shard(), outcome.message));
+        }
+    }
+    Ok(())
 }

@@ -3,13 +3,13 @@
 //! So it works alike from the command line and from anyone's test binary, whose own tests it never reaches.
 
 use super::Unavailable;
-use super::protocol::{Channel, Job, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output};
+use super::protocol::{Channel, Job, NO_PHASE, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output};
 use crate::backend::{self, Backend, Device};
 use crate::compile::cuda::Recipe;
 use crate::execute::{Options, execute};
 use crate::manifest::{Document, ManifestFile};
 use crate::os;
-use crate::outcome::{Failure, Outcome, Reason, Status};
+use crate::outcome::{Failure, Outcome, Phase, Reason, Status};
 use rayon::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
 use std::fs::File;
@@ -48,6 +48,7 @@ fn die_with_parent(socket: OwnedFd) {
 struct Session {
     channel: Channel,
     output: File,
+    phase: os::SharedByte,
     devices: Vec<Device>,
     opened: Option<(Box<dyn Backend>, Device)>,
     /// The manifest of the last job.
@@ -60,7 +61,9 @@ fn serve(summons: &Summons) -> io::Result<()> {
     os::replace_stdin(&File::open("/dev/null")?)?;
     die_with_parent(socket.try_clone()?);
     let (channel, output) = (Channel::new(socket.into()), io::stdout().as_fd().try_clone_to_owned()?.into());
-    let mut session = Session { channel, output, devices: Vec::new(), opened: None, document: None };
+    // Where the parent's byte is out of reach, a timeout only goes without its phase.
+    let phase = os::SharedByte::open(&summons.phase).or_else(|_| os::SharedByte::new())?;
+    let mut session = Session { channel, output, phase, devices: Vec::new(), opened: None, document: None };
     if let Role::Run(api) = summons.role {
         let devices = backend::devices(api).map_err(Unavailable::Absent);
         session.channel.send(&Reply::Devices(devices.clone()))?;
@@ -105,8 +108,11 @@ impl Session {
         }
         let document = self.document.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
         let (backend, device) = self.opened.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
+        let enter = |phase: Phase| self.phase.set(phase as u8);
         for index in cases {
-            let ran = catch_unwind(AssertUnwindSafe(|| run(document, index, backend.as_mut(), device, &options)));
+            self.phase.set(NO_PHASE);
+            let ran =
+                catch_unwind(AssertUnwindSafe(|| run(document, index, backend.as_mut(), device, &options, &enter)));
             let has_panicked = ran.is_err();
             let mut outcome = ran.unwrap_or_else(|_| Failure::new(Reason::Error, "kerncase itself panicked").into());
             os::flush_c_output();
@@ -128,10 +134,17 @@ impl Session {
     }
 }
 
-fn run(document: &Document, index: usize, backend: &mut dyn Backend, device: &Device, options: &Options) -> Outcome {
+fn run(
+    document: &Document,
+    index: usize,
+    backend: &mut dyn Backend,
+    device: &Device,
+    options: &Options,
+    enter: &dyn Fn(Phase),
+) -> Outcome {
     let started = Instant::now();
     let mut outcome = match document.resolve(index, device.api, Some(device.sizes)) {
-        Ok(case) => execute(case, backend, device, options),
+        Ok(case) => execute(case, backend, device, options, enter),
         Err(problems) => Outcome::new(Status::Invalid, document.file.render(&problems)),
     };
     outcome.warnings.extend(document.warnings(index));

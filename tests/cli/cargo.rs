@@ -34,6 +34,11 @@ fn another_crate_goes_through_the_whole_story() {
     cargo("insta accept").exits(0);
     cargo("test").exits(0).says("3 passed");
     cargo("test -- --exact deep/a[n=6]").exits(0).says("1 passed");
+    cargo("test -- --no-capture plain n=6").exits(0).says("2 passed; 0 failed; 0 ignored; 0 measured; 1 filtered out");
+    project.write("cases/broken.toml", "[[case]]\nname = 'smoke'\nkernal = 1");
+    cargo("test smoke").exits(101).says("kernal");
+    cargo("test plain").exits(0);
+    fs::remove_file(project.path("cases/broken.toml")).unwrap();
 
     project.edit("kernels/k.cl", "2 * x[i]", "i == 5 ? 0 : 2 * x[i]");
     cargo("test").exits(101).says("snapshot-changed").says("y[5] is 0.0");
@@ -49,6 +54,7 @@ fn another_crate_goes_through_the_whole_story() {
 
     project.edit("cases/deep/a.toml", "[matrix]\nn = [6, 3000]", "requires = 'cl_nothing'\n[matrix]\nn = [3000]");
     cargo("test").exits(0).says("ignored (requires cl_nothing)");
+    Ran::of(command("test").env("KERNCASE_DENY", "skip")).exits(101).says("`skip` is denied: requires cl_nothing");
     cargo("nextest run").exits(0).says("1 passed, 1 skipped");
     cargo("insta test --unreferenced=delete").exits(0);
     assert_eq!(project.files("snapshots"), ["deep/a/[n=3000]@y.snap", "deep/a/[n=3000]@y.snap.npy.zst"]);

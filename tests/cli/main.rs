@@ -4,16 +4,20 @@
 mod common;
 
 mod bench;
+mod cache;
 mod cargo;
+mod excuses;
 mod files;
 mod gpu;
 mod limits;
 mod manual;
+mod ownership;
 mod reports;
 mod running;
 mod shipped;
 mod snapshots;
 mod start;
+mod truth;
 mod verdicts;
 mod watch;
 

@@ -81,3 +81,28 @@ fn a_signal_to_the_recorder_reaches_the_program() {
     rustix::process::kill_process(rustix::process::Pid::from_child(&recorder), rustix::process::Signal::TERM).unwrap();
     assert_eq!(recorder.wait().unwrap().code(), Some(7));
 }
+
+#[test]
+fn a_signal_reaches_the_program_once_however_it_is_sent() {
+    use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+    use std::os::unix::process::CommandExt;
+    // Four times, it counts the signals that come until there is a pause.
+    let script = "import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print('ready', flush=True)
+for _ in range(4):
+    count = 0
+    while signal.sigtimedwait([signal.SIGUSR1], 0.5 if count else 60): count += 1
+    print(count, flush=True)";
+    let project = Project::new();
+    let mut command = project.command("record --out captures -- python3 -c");
+    let mut recorder = command.arg(script).process_group(0).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(recorder.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "ready");
+    let id = Pid::from_child(&recorder);
+    for to_group in [false, true, true, false] {
+        if to_group { kill_process_group(id, Signal::USR1) } else { kill_process(id, Signal::USR1) }.unwrap();
+        assert_eq!(lines.next().unwrap(), "1", "to the group: {to_group}");
+    }
+    recorder.wait().unwrap();
+}

@@ -1,5 +1,9 @@
 //! The cache folder, and files that other processes must never see half written.
 
+mod bound;
+
+pub use bound::{clear, entries, limit};
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io::Write;
@@ -7,6 +11,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 use xxhash_rust::xxh3::xxh3_64;
+
+/// The folders of the cache that are kept within its limit. An entry's name is a key of 16 or 32 hex digits, with
+/// any extension. `locks` and `recorder` are not among them, since other processes rely on their files.
+pub const SHELVES: [&str; 7] = ["programs", "logs", "made", "checker", "python", "failed", "pending"];
+
+/// Starts the name of a file that is still being written.
+const TEMPORARY_PREFIX: &str = ".kerncase-";
 
 /// `KERNCASE_CACHE_DIR`, else `kerncase` in the user's cache folder.
 pub fn dir() -> PathBuf {
@@ -19,12 +30,37 @@ pub fn dir() -> PathBuf {
 
 /// Replaces the file at `path` in one step, and makes its folder if need be.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    write_parts_atomically(path, &[bytes])
+}
+
+/// As [`write_atomically`], for contents that are too large to join first.
+pub fn write_parts_atomically(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(bytes)?;
+    let mut file = tempfile::Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    parts.iter().try_for_each(|part| file.write_all(part))?;
     file.persist(path)?;
+    if path.starts_with(dir()) {
+        note_added(parts.iter().map(|part| part.len() as u64).sum());
+    }
     Ok(())
+}
+
+/// Counts bytes that were put on a shelf, and makes room if need be. [`write_atomically`] does so itself.
+pub fn note_added(bytes: u64) {
+    // A cache that cannot be trimmed must not fail a case.
+    let _ = bound::grow(&dir(), bytes, limit().unwrap_or(bound::DEFAULT_LIMIT));
+}
+
+/// Keeps an entry from being evicted soon. [`Shelf::load`] does so itself.
+pub fn mark_used(path: &Path) {
+    let now = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+    let times = rustix::fs::Timestamps { last_access: now, last_modification: now };
+    // A cache that is only readable still serves.
+    let _ = rustix::fs::utimensat(rustix::fs::CWD, path, &times, rustix::fs::AtFlags::empty());
 }
 
 /// Waits until no other process holds the lock called `name`. It is released on drop.
@@ -45,12 +81,15 @@ pub const PROGRAMS: Shelf = Shelf("programs");
 
 impl Shelf {
     pub fn path(self, key: u128) -> PathBuf {
+        debug_assert!(SHELVES.contains(&self.0), "a shelf that is not listed would grow without bound");
         dir().join(self.0).join(format!("{key:032x}"))
     }
 
     /// A missing or damaged entry is only a miss.
     pub fn load<T: DeserializeOwned>(self, key: u128) -> Option<(T, Vec<u8>)> {
-        let file = std::fs::read(self.path(key)).ok()?;
+        let path = self.path(key);
+        let file = fs::read(&path).ok()?;
+        mark_used(&path);
         let (checksum, body) = file.split_first_chunk()?;
         let end = body.iter().position(|&byte| byte == b'\n').filter(|_| xxh3_64(body).to_le_bytes() == *checksum)?;
         Some((serde_json::from_slice(&body[..end]).ok()?, body[end + 1..].to_vec()))
@@ -60,6 +99,6 @@ impl Shelf {
     pub fn store(self, key: u128, description: &impl Serialize, binary: &[u8]) {
         let Ok(description) = serde_json::to_vec(description) else { return };
         let body = [&description, &b"\n"[..], binary].concat();
-        let _ = write_atomically(&self.path(key), &[&xxh3_64(&body).to_le_bytes(), &body[..]].concat());
+        let _ = write_parts_atomically(&self.path(key), &[&xxh3_64(&body).to_le_bytes(), &body]);
     }
 }

@@ -26,6 +26,8 @@ mod manifest;
 mod os;
 mod outcome;
 mod problem;
+#[allow(dead_code, unused_imports)]
+mod ptx;
 mod record;
 mod report;
 mod runner;

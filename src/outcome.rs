@@ -309,6 +309,9 @@ pub struct Timing {
     /// The distance between the quartiles.
     pub spread_ns: f64,
     pub samples: usize,
+    /// The samples between which the true median lies, with 99% confidence if there are more than seven.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub median_interval_ns: Option<(f64, f64)>,
     pub cache_flushed: bool,
     /// The value on each axis of the case's matrix.
     #[serde(default)]

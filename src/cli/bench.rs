@@ -1,21 +1,22 @@
 //! `kerncase bench`: times the cases that pass, and holds them against a baseline.
 
-use super::baseline::{self, Baseline};
+use super::baseline::{self, Baseline, Change};
 use super::output::{self, Reports};
 use super::select::Select;
 use super::{Exit, nothing_ran};
 use crate::execute::BenchOptions;
-use crate::outcome::{Outcome, Reason, Status};
+use crate::outcome::{Outcome, Reason, Status, Timing};
 use crate::report::bench::{csv, duration, groups, table};
 use crate::report::{Human, Summary, json_line, plot, print_line};
 use crate::runner::{Plan, Runner, Settings, discover};
 use crate::snapshot::Update;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// A case that seems slower is timed up to this many times more, and its best median counts.
+/// A case that may be slower is timed up to this many times more, each time for twice as long.
 const SECOND_CHANCES: usize = 2;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -31,14 +32,14 @@ pub struct Args {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
-    timing: Timing,
+    timing: Measuring,
     #[command(flatten)]
     reporting: Reporting,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Timing")]
-struct Timing {
+struct Measuring {
     /// Run on the device whose name contains TEXT, or on all [default: one for each API, a GPU first]
     #[arg(long, value_name = "TEXT|all", env = "KERNCASE_DEVICE")]
     device: Option<String>,
@@ -54,7 +55,7 @@ struct Timing {
     /// Fail a case that is slower than the device's baseline
     #[arg(long)]
     compare: bool,
-    /// The slowdown that `--compare` lets pass; so it does one that noise explains
+    /// The slowdown that `--compare` lets pass
     #[arg(long, value_name = "PERCENT", default_value_t = 5.0, value_parser = |text: &str| text.trim_end_matches('%').parse::<f64>())]
     threshold: f64,
     /// Where baselines are kept [default: baselines, in the project]
@@ -85,6 +86,9 @@ pub fn main(Args { select, timing, reporting }: &Args) -> Result<Exit> {
         Ok(plan) => plan,
         Err(exit) => return Ok(exit),
     };
+    if let Some((one, other)) = plan.shared_id().filter(|_| timing.save || timing.compare) {
+        bail!("{} and {} both have the id `{}`; give each its own baseline", one.file.shown, other.file.shown, one.id);
+    }
     let mut settings = Settings { device: timing.device.clone(), ..Settings::default() };
     settings.options.bench = Some(BenchOptions { budget: timing.budget, flush_cache: timing.flush_cache });
     (settings.options.update, settings.options.pictures) = (Update::Nothing, reporting.reports.html.is_some());
@@ -107,52 +111,83 @@ pub fn main(Args { select, timing, reporting }: &Args) -> Result<Exit> {
         }
         outcomes.push(outcome);
     });
+    let mut undecided = 0;
     if timing.compare {
         let old = |outcome: &Outcome| baselines.get(outcome.device.as_ref()?)?.0.cases.get(&outcome.id).cloned();
-        compare(&mut outcomes, &old, timing.threshold / 100.0, &runner, &mut plan, &settings);
+        let change = |outcome: &Outcome| {
+            Some(baseline::change(&old(outcome)?, outcome.timing.as_ref()?, timing.threshold / 100.0))
+        };
+        time_again(&mut outcomes, &change, &runner, &mut plan, settings);
+        for outcome in &mut outcomes {
+            if let (Some(change), Some(old)) = (change(outcome), old(outcome)) {
+                undecided += usize::from(change == Change::CannotTell);
+                apply(change, &old, outcome);
+            }
+        }
     }
-    for (device, (baseline, path)) in baselines.iter_mut().filter(|_| timing.save) {
+    for (device, (_, path)) in baselines.iter().filter(|_| timing.save) {
         let sound = outcomes.iter().filter(|it| it.status == Status::Pass && it.device.as_ref() == Some(device));
-        baseline.cases.extend(sound.filter_map(|it| {
-            Some((it.id.clone(), crate::outcome::Timing { baseline_ns: None, ..it.timing.clone()? }))
-        }));
-        baseline.save(path)?;
+        let to_store = |it: &Outcome| Some((it.id.clone(), Timing { baseline_ns: None, ..it.timing.clone()? }));
+        Baseline::save(path, sound.filter_map(to_store))?;
     }
-    report(&outcomes, reporting, &human, timing.compare)
+    Ok(match report(&outcomes, reporting, &human, timing.compare)? {
+        Exit::Success | Exit::NothingRan if undecided > 0 => nothing_ran(&format!(
+            "cannot tell whether {} slower; use a longer --budget or a quieter machine, for the baseline too",
+            if undecided == 1 { "1 case is".into() } else { format!("{undecided} cases are") }
+        )),
+        exit => exit,
+    })
 }
 
-fn compare(
+/// Gives each case that may be slower more chances, since other work on the machine comes and goes.
+fn time_again(
     outcomes: &mut [Outcome],
-    old: &dyn Fn(&Outcome) -> Option<crate::outcome::Timing>,
-    threshold: f64,
+    change: &dyn Fn(&Outcome) -> Option<Change>,
     runner: &Runner,
     plan: &mut Plan,
-    settings: &Settings,
+    mut settings: Settings,
 ) {
-    let is_slower = |outcome: &Outcome| {
-        old(outcome).zip(outcome.timing.as_ref()).is_some_and(|(old, new)| baseline::is_slower(&old, new, threshold))
-    };
+    let may_be_slower = |outcome: &Outcome| change(outcome).is_some_and(|change| change != Change::NotSlower);
+    let median = |outcome: &Outcome| outcome.timing.as_ref().map(|timing| timing.median_ns);
     for _ in 0..SECOND_CHANCES {
-        plan.retain(|id| outcomes.iter().any(|outcome| outcome.id == id && is_slower(outcome)));
-        runner.run(&runner.assign(plan, settings), settings, &mut |again| {
-            let median = |outcome: &Outcome| outcome.timing.as_ref().map(|timing| timing.median_ns);
-            let first = outcomes.iter_mut().find(|first| (&first.id, &first.device) == (&again.id, &again.device));
-            // A failure has no median, which orders first: it must not be lost.
-            first.filter(|first| median(&again) < median(first)).into_iter().for_each(|first| *first = again.clone());
+        let ids: HashSet<String> = outcomes.iter().filter(|it| may_be_slower(it)).map(|it| it.id.clone()).collect();
+        plan.retain(|id| ids.contains(id));
+        settings.options.bench.iter_mut().for_each(|bench| bench.budget = bench.budget.saturating_mul(2));
+        runner.run(&runner.assign(plan, &settings), &settings, &mut |again| {
+            let is_same = |it: &&mut Outcome| (&it.id, &it.device) == (&again.id, &again.device);
+            let Some(earlier) = outcomes.iter_mut().find(is_same) else { return };
+            let replaces = match (change(earlier), change(&again)) {
+                _ if again.is_bad() => true,
+                (None | Some(Change::NotSlower), _) | (_, None) => false,
+                (_, Some(Change::NotSlower)) | (Some(Change::CannotTell), Some(Change::CannotTell)) => true,
+                _ => median(&again) < median(earlier),
+            };
+            if replaces {
+                *earlier = again;
+            }
         });
     }
-    for outcome in outcomes {
-        let slower = is_slower(outcome);
-        let (Some(old), Some(new)) = (old(outcome), &mut outcome.timing) else { continue };
-        new.baseline_ns = Some(old.median_ns);
-        if slower {
+}
+
+fn apply(change: Change, old: &Timing, outcome: &mut Outcome) {
+    let Some(new) = &mut outcome.timing else { return };
+    new.baseline_ns = Some(old.median_ns);
+    match change {
+        Change::NotSlower => {}
+        Change::Slower => {
             let percent = 100.0 * (new.median_ns / old.median_ns - 1.0);
-            outcome.message = format!(
-                "{percent:.1}% slower: {}, where the baseline is {}",
-                duration(new.median_ns),
-                duration(old.median_ns)
-            );
+            let [new, old] = [new.median_ns, old.median_ns].map(duration);
+            outcome.message = format!("{percent:.1}% slower: {new}, where the baseline is {old}");
             (outcome.status, outcome.reason) = (Status::Fail, Some(Reason::Slowdown));
+        }
+        Change::CannotTell => {
+            let [new, old] =
+                [new, old].map(baseline::median_interval).map(|(low, high)| [low, high].map(duration).join(" to "));
+            outcome.message = format!(
+                "cannot tell whether `{}` is slower: its median is {new}, and the baseline's {old}",
+                outcome.id
+            );
+            outcome.status = Status::Skip;
         }
     }
 }

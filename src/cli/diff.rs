@@ -9,7 +9,7 @@ use crate::execute::{differences, read_dump};
 use crate::manifest::Document;
 use crate::manifest::case::Expect;
 use crate::outcome::{Failure, Outcome, Reason, Status};
-use crate::report::{Format, Human, Summary, json_line, plain, print_line};
+use crate::report::{Format, Human, Summary, json_line, print_line};
 use crate::runner::{Plan, Planned, Runner, Settings};
 use crate::snapshot::Update;
 use anyhow::{Result, ensure};
@@ -56,12 +56,7 @@ pub fn main(args: &Args) -> Result<Exit> {
     let mut report = |outcome: Outcome| {
         match args.format {
             Format::Json => print_line(json_line(&outcome)),
-            Format::Human => {
-                human.outcome(&outcome);
-                if outcome.status == Status::Pass {
-                    plain(&outcome.message).lines().for_each(|line| print_line(format!("{:13}{line}", "")));
-                }
-            }
+            Format::Human => human.outcome(&outcome),
         }
         outcomes.push(outcome);
     };

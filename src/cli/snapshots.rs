@@ -130,6 +130,9 @@ pub fn review(args: &Args) -> Result<Exit> {
         plain(&present(path)).lines().for_each(|line| {
             print_line(console::truncate_str(line, if line.starts_with('[') { width } else { usize::MAX }, "…"))
         });
+        if let Some(file) = snapshot::changed_input(path) {
+            print_line(format!("it is out of date, since {} has changed", plain(&shown(&file))));
+        }
         let settled = loop {
             print_line(style("[a]ccept, [r]eject, [s]kip or [q]uit?").cyan());
             match answer()?.to_ascii_lowercase() {
@@ -146,7 +149,8 @@ pub fn review(args: &Args) -> Result<Exit> {
 
 pub fn prune(args: &PruneArgs) -> Result<Exit> {
     let root = args.project.as_deref().map_or_else(discover::current_project, discover::absolute);
-    let (_, unowned) = ownership::snapshot_files(&root).map_err(|why| anyhow!(why))?;
+    let (_, mut unowned) = ownership::snapshot_files(&root).map_err(|why| anyhow!(why))?;
+    unowned.extend(snapshot::leftovers(&root.join("snapshots")));
     for path in &unowned {
         print_line(plain(&shown(path)));
         if args.delete {

@@ -81,7 +81,10 @@ fn kind_of_miss(tally: &Tally) -> Option<String> {
     let kinds = [
         (tally.zero_signs, "only the sign of zero differs"),
         (tally.flushed, "only subnormals that were flushed to zero"),
-        (tally.nans, "every miss is a NaN, which is also what a read of unwritten memory or past an end gives"),
+        (
+            tally.not_finite_results,
+            "every miss is a NaN or an infinity, as from a read of unwritten memory or past an end",
+        ),
     ];
     kinds.into_iter().find(|&(count, _)| count == tally.misses).map(|(_, text)| text.to_owned())
 }

@@ -22,7 +22,8 @@ pub struct Tally {
     pub(super) not_finite: usize,
     pub(super) flushed: usize,
     pub(super) zero_signs: usize,
-    pub(super) nans: usize,
+    /// Those whose result is a NaN or an infinity.
+    pub(super) not_finite_results: usize,
     pub(super) first: Option<Miss>,
     pub(super) worst: Option<Miss>,
     pub(super) last_index: usize,
@@ -53,7 +54,7 @@ impl Tally {
                 None => (integer_error(got, want, kind) as f64, 0.0),
                 Some(format) => {
                     let (got, want) = (f64::from_bits(got), f64::from_bits(want));
-                    tally.nans += usize::from(got.is_nan());
+                    tally.not_finite_results += usize::from(!got.is_finite());
                     tally.not_finite += usize::from(!(got.is_finite() && format.round(want).is_finite()));
                     tally.zero_signs += usize::from(got == 0.0 && format.round(want) == 0.0);
                     tally.flushed += usize::from(got == 0.0 && want != 0.0 && size < format.least_normal());
@@ -108,7 +109,7 @@ impl Tally {
         self.not_finite += later.not_finite;
         self.flushed += later.flushed;
         self.zero_signs += later.zero_signs;
-        self.nans += later.nans;
+        self.not_finite_results += later.not_finite_results;
         self.worst = self.worst.zip(later.worst).map(|(a, b)| if b.badness > a.badness { b } else { a });
         self.last_index = later.last_index;
         self.columns = self.columns.zip(later.columns).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));

@@ -1,22 +1,27 @@
-//! What guard zones and unwritten buffers are filled with.
+//! Filler: what guard zones, and buffers with no `init`, hold before a pass.
 //!
-//! Filler differs from its own in the next pass at every position, and a guard's also from that of every other
-//! array. So a copy that overruns two buffers cannot carry one guard zone onto the other unseen.
+//! It mixes values that each expose another way of reading or changing them, so that one pass shows most faults.
+//! Each position differs from one filling to the next. Around an output it also differs from every other array's, so
+//! a copy that overruns two buffers cannot carry one guard zone onto the other unseen.
 
 use crate::data::column::vectorized;
 use crate::data::random::scramble;
-use crate::data::{Column, Scalar, copy_cycled};
+use crate::data::{Column, FloatFormat, Scalar, copy_cycled};
 use crate::manifest::Case;
 use crate::manifest::case::Buffer;
 
-/// In scalars. It is a multiple of 3, and no likely stride is a multiple of it.
+/// In scalars. It is a multiple of 3 and 5, and no likely stride is a multiple of it.
 const PERIOD: usize = 255;
 
 /// Which filler a pass uses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Filling {
+    /// Infinities, NaN and large values.
     First,
+    /// The opposite sign where the first has an extreme.
     Second,
+    /// Only small positive values, from which no kernel makes a NaN or an infinity by accident.
+    Mild,
 }
 
 /// Bytes that repeat, for one guard zone or blank array.
@@ -28,12 +33,20 @@ pub struct Filler {
 /// The top bits of a value, chosen to make a kernel that reads it go visibly wrong.
 #[derive(Clone, Copy)]
 enum Class {
-    /// Survives a maximum.
+    /// Survives a maximum, and makes a NaN of a product with zero. For an integer it is `Huge`.
+    Infinity,
+    NegativeInfinity,
+    /// Survives a maximum, and absorbs what is added to it.
     Huge,
-    /// For a float a signalling NaN: it spreads to whatever reads it, and any arithmetic changes its bits.
-    Poison,
     /// Survives a minimum.
     Least,
+    /// For a float a signalling NaN: it spreads to whatever reads it, and any arithmetic changes its bits.
+    Poison,
+    /// Beyond what kernels clamp to, and yet small enough that a sum changes it.
+    Large,
+    LargeNegative,
+    /// A little above 1, or a small integer.
+    Small,
     /// Zero itself, which alone is sure to survive a minimum of unsigned integers. It is a common result too,
     /// so it is used sparingly.
     Zero,
@@ -43,52 +56,93 @@ fn is_unsigned(scalar: Scalar) -> bool {
     scalar == scalar.bits()
 }
 
+impl Class {
+    /// A value of this class. The `tag` goes into its lowest bits and `noise` into those between.
+    fn float(self, format: FloatFormat, tag: u64, noise: u64) -> u64 {
+        let FloatFormat { exponent_bits, fraction_bits, .. } = format;
+        let (sign, one) = (1 << (exponent_bits + fraction_bits), format.bias() as u64);
+        let (not_finite, large) = ((1 << exponent_bits) - 1, one + u64::from(fraction_bits) / 3);
+        let with_exponent = |exponent: u64| exponent << fraction_bits | tagged(fraction_bits - 1, tag, noise);
+        match self {
+            Self::Infinity => not_finite << fraction_bits,
+            Self::NegativeInfinity => sign | not_finite << fraction_bits,
+            Self::Huge => with_exponent(not_finite - 1),
+            Self::Least => sign | with_exponent(not_finite - 1),
+            Self::Poison => with_exponent(not_finite),
+            Self::Large => with_exponent(large),
+            Self::LargeNegative => sign | with_exponent(large),
+            Self::Small => with_exponent(one),
+            Self::Zero => 0,
+        }
+    }
+
+    /// The same for an integer, or for an 8-bit float, which has too few bits for more than a sign.
+    fn integer(self, scalar: Scalar, tag: u64, noise: u64) -> u64 {
+        let free = 8 * scalar.size() as u32 - 2;
+        let with_top = |two_bits: u64| two_bits << free | tagged(free, tag, noise);
+        match self {
+            Self::Zero => 0,
+            Self::Small | Self::Large => tagged(free, tag, 0),
+            Self::Poison => with_top(noise >> 62),
+            Self::Least | Self::NegativeInfinity if is_unsigned(scalar) => tagged(free, tag, 0),
+            _ if is_unsigned(scalar) => with_top(0b11),
+            Self::Huge | Self::Infinity => with_top(0b01),
+            Self::Least | Self::NegativeInfinity | Self::LargeNegative => with_top(0b10),
+        }
+    }
+}
+
+/// So many `bits`, of which the lowest 8 are never all zeros or all ones, which is what stray writes hold most often.
+fn tagged(bits: u32, tag: u64, noise: u64) -> u64 {
+    let low = bits.min(8);
+    (noise & ((1 << bits) - 1)) >> low << low | (1 + tag % ((1 << low) - 2))
+}
+
 impl Filler {
+    /// For the guard zones of a buffer.
     pub fn guard(case: &Case, buffer: &Buffer, filling: Filling) -> Self {
         let array = buffer.fields[0].array;
-        Self::guard_of(case.arrays[array].scalar, array, filling as usize)
+        Self::guard_of(case.arrays[array].scalar, array, buffer.is_input(), filling)
     }
 
-    fn guard_of(scalar: Scalar, array: usize, pass: usize) -> Self {
-        Self::new(scalar, array, pass, 1 << 32, |_| Class::Poison)
+    fn guard_of(scalar: Scalar, array: usize, is_input: bool, filling: Filling) -> Self {
+        use Class::*;
+        // From the data outwards, since most strays are by one. Around an input they must show in the results.
+        // Around other buffers they must also be changed by work in place, as ReLU does not change a NaN.
+        let classes: &[Class] = match (filling, is_input) {
+            (Filling::First, true) => &[Infinity, Poison, NegativeInfinity],
+            (Filling::Second, true) => &[Least, Huge, Poison],
+            (Filling::First, false) => &[LargeNegative, Huge, Poison, Least, Large],
+            (Filling::Second, false) => &[Large, Least, Huge, Poison, LargeNegative],
+            (Filling::Mild, _) => &[Small],
+        };
+        // The zone in front of the data ends with a whole period, so the second half mirrors the first.
+        Self::new(scalar, array, filling, 1 << 32, |at| classes[at.min(PERIOD - 1 - at) % classes.len()])
     }
 
+    /// For an array with no `init`.
     pub fn blank(scalar: Scalar, array: usize, filling: Filling) -> Self {
-        let pass = filling as usize;
-        let class = |position| match position + 2 * (pass % 2) {
-            2 if is_unsigned(scalar) => Class::Zero,
-            shifted => [Class::Huge, Class::Poison, Class::Least][shifted % 3],
-        };
-        Self::new(scalar, array, pass, 0, class)
+        use Class::*;
+        Self::new(scalar, array, filling, 0, |at| match (filling, at) {
+            (Filling::First, 2) | (Filling::Second, 0) if is_unsigned(scalar) => Zero,
+            (Filling::First, _) => [Infinity, Poison, NegativeInfinity][at % 3],
+            (Filling::Second, _) => [Least, Huge, Poison][at % 3],
+            (Filling::Mild, _) => Small,
+        })
     }
 
-    fn new(scalar: Scalar, array: usize, pass: usize, stream: u64, class: impl Fn(usize) -> Class) -> Self {
-        let width = 8 * scalar.size() as u32;
-        let format = scalar.float().filter(|_| width > 8);
-        // The bits below the class's, and of those the lowest, which tell arrays and passes apart.
-        let free = format.map_or(width - 2, |format| format.fraction_bits - 1);
-        let low = free.min(8);
-        let salt = (2 * array + pass % 2) as u64;
-        let word = |position: usize| {
-            let random = scramble(stream + position as u64);
-            let (sign, exponent) =
-                (1 << (width - 1), format.map_or(0, |it| ((1 << it.exponent_bits) - 1) << it.fraction_bits));
-            let huge = format.map_or(sign >> 1, |it| exponent - (1 << it.fraction_bits));
-            // Neither all zeros nor all ones, which are what stray writes hold most often.
-            let tag = u64::from(1 + ((random >> 40) as u32 + salt as u32) % ((1 << low) - 2));
-            let top = match class(position) {
-                Class::Zero => return 0,
-                Class::Least if is_unsigned(scalar) => return tag,
-                Class::Huge if is_unsigned(scalar) => sign | huge,
-                Class::Huge => huge,
-                Class::Least => sign | format.map_or(0, |_| huge),
-                Class::Poison if format.is_some() => exponent,
-                Class::Poison => random >> free << free,
-            };
-            top | (scramble(random ^ salt) & ((1 << free) - 1)) >> low << low | tag
-        };
+    fn new(scalar: Scalar, array: usize, filling: Filling, stream: u64, class: impl Fn(usize) -> Class) -> Self {
+        let format = scalar.float().filter(|_| scalar.size() > 1);
+        let salt = 3 * array as u64 + filling as u64;
         let mut words = Column::new(PERIOD);
-        words.iter_mut().enumerate().for_each(|(position, it)| *it = word(position));
+        for (position, word) in words.iter_mut().enumerate() {
+            let random = scramble(stream + position as u64);
+            let (tag, noise) = ((random >> 40) + salt, scramble(random ^ salt));
+            *word = match format {
+                Some(format) => class(position).float(format, tag, noise),
+                None => class(position).integer(scalar, tag, noise),
+            };
+        }
         Self { scalar, bytes: scalar.bits().to_bytes(&words) }
     }
 
@@ -165,31 +219,56 @@ where
 mod tests {
     use super::*;
 
+    const FILLINGS: [Filling; 3] = [Filling::First, Filling::Second, Filling::Mild];
+    const FLOATS: [Scalar; 4] = [Scalar::F16, Scalar::Bf16, Scalar::F32, Scalar::F64];
+
+    fn values(filler: Filler) -> Vec<f64> {
+        filler.scalar.to_words(&filler.bytes).iter().map(|&word| f64::from_bits(word)).collect()
+    }
+
+    fn differ_everywhere(fillers: &[Filler]) -> bool {
+        let differs = |nth: usize| fillers[..nth].iter().all(|other| other.survivors(0, &fillers[nth].bytes).is_none());
+        (0..fillers.len()).all(differs)
+    }
+
     #[test]
-    fn patterns_differ_everywhere_between_arrays_and_passes() {
+    fn filler_differs_everywhere_between_arrays_and_fillings() {
         for scalar in Scalar::all() {
-            let guards: Vec<Filler> = (0..20).map(|nth| Filler::guard_of(scalar, nth / 2, nth % 2)).collect();
-            for (nth, guard) in guards.iter().enumerate() {
-                assert!(guards[..nth].iter().all(|other| other.survivors(0, &guard.bytes).is_none()), "{scalar}");
-                assert!(
-                    Filler::blank(scalar, nth, Filling::First)
-                        .survivors(0, &Filler::blank(scalar, nth, Filling::Second).bytes)
-                        .is_none()
-                );
+            let guards = (0..30).map(|nth| Filler::guard_of(scalar, nth / 3, nth < 3, FILLINGS[nth % 3]));
+            assert!(differ_everywhere(&Vec::from_iter(guards)), "{scalar}");
+            for array in 0..20 {
+                assert!(differ_everywhere(&FILLINGS.map(|filling| Filler::blank(scalar, array, filling))), "{scalar}");
             }
         }
     }
 
     #[test]
-    fn a_float_guard_is_all_nan_and_a_fill_has_both_extremes() {
-        for scalar in [Scalar::F16, Scalar::Bf16, Scalar::F32, Scalar::F64] {
-            let values = |pattern: Filler| {
-                scalar.to_words(&pattern.bytes).iter().map(|&it| f64::from_bits(it)).collect::<Vec<_>>()
-            };
-            assert!(values(Filler::guard_of(scalar, 3, 0)).iter().all(|value| value.is_nan()));
-            let (fill, half) =
-                (values(Filler::blank(scalar, 3, Filling::First)), scalar.float().unwrap().greatest / 2.0);
-            assert!(fill[0] >= half && fill[1].is_nan() && fill[2] <= -half, "{scalar}");
+    fn a_product_with_zero_shows_any_value_of_the_first_filling_and_none_of_the_mild() {
+        for scalar in FLOATS {
+            let both = |filling| [Filler::blank(scalar, 3, filling), Filler::guard_of(scalar, 3, true, filling)];
+            assert!(both(Filling::First).map(values).concat().iter().all(|value| (0.0 * value).is_nan()));
+            assert!(both(Filling::Mild).map(values).concat().iter().all(|value| (1.0..2.0).contains(value)));
+        }
+    }
+
+    #[test]
+    fn work_in_place_changes_the_values_next_to_the_data() {
+        let rows: [(&str, fn(f64) -> f64, usize); 7] = [
+            ("abs", f64::abs, 1),
+            ("relu", |x| if x < 0.0 { 0.0 } else { x }, 1),
+            ("clamp", |x| x.clamp(-1.0, 1.0), 1),
+            ("add", |x| x + 1.0, 1),
+            ("scale", |x| x * 0.5, 1),
+            ("negate", |x| -x, 1),
+            ("clip", |x| if x > 6.0 { 6.0 } else { x }, 2),
+        ];
+        for scalar in FLOATS {
+            let guard = values(Filler::guard_of(scalar, 3, false, Filling::First));
+            for (name, work, reach) in rows {
+                let changes = |&x: &f64| scalar.float().unwrap().round(work(x)) != x;
+                assert!(guard[..reach].iter().any(changes), "{name} after {scalar}");
+                assert!(guard[PERIOD - reach..].iter().any(changes), "{name} before {scalar}");
+            }
         }
     }
 }

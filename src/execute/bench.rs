@@ -31,7 +31,11 @@ impl Timing {
         };
         let mean_ns = samples.iter().sum::<f64>() / samples.len() as f64;
         let (median_ns, spread_ns) = (quantile(0.5), quantile(0.75) - quantile(0.25));
-        Self { median_ns, best_ns: samples[0], mean_ns, spread_ns, samples: samples.len(), ..Self::default() }
+        // How many samples fall below the true median is binomial, whatever their distribution. So ranks bound it.
+        let (best_ns, count) = (samples[0], samples.len());
+        let outside = ((count as f64 - 2.58 * (count as f64).sqrt() - 1.0) / 2.0) as usize;
+        let median_interval_ns = Some((samples[outside], samples[count - 1 - outside]));
+        Self { median_ns, best_ns, mean_ns, spread_ns, samples: count, median_interval_ns, ..Self::default() }
     }
 
     /// The standard error of the median, were the middle of the samples normal.
@@ -181,5 +185,17 @@ impl<'a, 'b> Sampler<'a, 'b> {
                 return Ok(Timing::of(samples));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_of_the_median_goes_by_ranks() {
+        let interval = |count: u32| Timing::of((1..=count).map(f64::from).rev().collect()).median_interval_ns;
+        // From a table of the sign test at 99%.
+        assert_eq!([5, 20, 100].map(interval), [Some((1.0, 5.0)), Some((4.0, 17.0)), Some((37.0, 64.0))]);
     }
 }

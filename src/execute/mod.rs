@@ -1,13 +1,14 @@
 //! The way of one case on one device, written once above the back ends: prepare, run a pass, judge, settle.
 //!
-//! A *pass* fills the buffers, launches, and has what came back judged. Most cases need one. A second, with other
-//! filler, settles what one cannot: whether a value that equals its filler was written, and whether a result depends
-//! on what its buffer held.
+//! A *pass* fills the buffers, launches, and has what came back judged. Most cases need one. Others,
+//! with other filler, settle what one cannot: whether a value that equals its filler was written, and whether a result
+//! came from filler.
 
 mod bench;
 mod buffers;
 mod dump;
 mod geometry;
+mod idle;
 mod passes;
 mod program;
 mod signature;
@@ -61,6 +62,9 @@ pub fn execute(
         Err(stop) => Err(stop),
     };
     backend.release();
+    if ended.is_err() && options.update != Update::Nothing {
+        snapshots::withdraw_stale(&case, device);
+    }
     let mut outcome = ended.unwrap_or_else(|stop| outcome_of(stop, &case));
     outcome.warnings.append(&mut case.warnings);
     outcome
@@ -99,19 +103,24 @@ fn run(
     let pictures = if options.pictures { passes.judge.pictures(&mut passes.buffers, &verdict)? } else { Vec::new() };
 
     // Run more passes where one cannot tell, or where they are asked for.
-    let fresh = if verdict.is_sound() { passes.results(snapshots.outdated(&verdict))? } else { Vec::new() };
+    let fresh = if verdict.is_sound() { snapshots.renew(&verdict, &mut passes)? } else { Vec::new() };
     let is_repeated = options.repeat > 1 && verdict.is_sound();
     let first_results = if is_repeated { passes.results(case.checks().map(|(field, _)| field))? } else { Vec::new() };
-    passes.settle_doubts(&mut verdict, &fresh)?;
+    passes.settle_doubts(&mut verdict, !fresh.is_empty())?;
     passes.repeat(&mut verdict, &first_results, options.repeat)?;
 
     // Settle.
     let mut outcome = if verdict.is_sound() {
+        verdict.refuse_empty_checks()?;
+        verdict.warnings.extend(idle::check(case)?);
         snapshots.settle(&fresh, &mut passes)?
     } else {
         snapshots.withdraw();
         Outcome::of_failures(verdict.failures())
     };
+    if outcome.status == Status::Pass {
+        outcome.message = verdict.notes.join("\n");
+    }
     if let (Some(bench), Status::Pass) = (&options.bench, outcome.status) {
         enter(Phase::Timing);
         outcome.timing = bench::time(&inputs, launches, &mut passes.buffers, device, bench)?;

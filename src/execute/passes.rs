@@ -3,10 +3,15 @@
 use super::buffers::DeviceBuffers;
 use crate::compare::{Mode, Rule};
 use crate::contents::{Filling, Inputs};
-use crate::judge::{Held, Judge, SECOND_PASS, Verdict};
+use crate::judge::{Held, Judge, OTHER_FILLER, Verdict};
 use crate::manifest::Case;
-use crate::manifest::case::{Field, Intent, Launch};
+use crate::manifest::case::{Check, Expect, Field, Intent, Launch};
 use crate::outcome::{Failure, Phase, Reason, Stop};
+
+/// How often a difference must follow the filler before it is blamed on that, and not on the order of threads.
+const CONTROL_ROUNDS: usize = 4;
+/// Up to this many values, a pass costs little more than its launches.
+const CHEAP_TO_REPEAT: usize = 16 << 10;
 
 /// Joins a case's buffers on the device to its judge.
 pub struct Passes<'a> {
@@ -43,20 +48,55 @@ impl Passes<'_> {
         self.judge.compare_with(&mut self.buffers, held, rule_for, reason)
     }
 
-    /// Runs a second pass if the first leaves a doubt. The `fresh` results, which are to become snapshots, must
-    /// come out alike in both, or a kernel that reads its output would be accepted.
-    pub fn settle_doubts(&mut self, verdict: &mut Verdict, fresh: &[Held]) -> Result<(), Stop> {
+    /// Runs the further passes that it takes to trust the first. Results that are to become snapshots (`is_new`)
+    /// must come out alike under every filling.
+    pub fn settle_doubts(&mut self, verdict: &mut Verdict, is_new: bool) -> Result<(), Stop> {
         let case = self.inputs.case;
-        let is_in_doubt = verdict.is_sound() && (!fresh.is_empty() || one_filling_may_miss(case));
-        if is_in_doubt || verdict.may_be_unwritten() {
+        let mut wants_mild = is_new;
+        let mut unvouched = Vec::new();
+        for (field, check) in case.checks().filter(|_| verdict.is_sound()) {
+            match doubt(case, field, check, verdict) {
+                Doubt::None => {}
+                Doubt::MayFailWithMildFiller => wants_mild = true,
+                Doubt::MayFollowFiller => unvouched.push(field),
+            }
+        }
+        wants_mild |= !unvouched.is_empty();
+        let first_results = self.results(unvouched)?;
+
+        let wants_second = is_new || one_filling_may_miss(case, verdict);
+        let is_sound = verdict.is_sound();
+        if is_sound && wants_second || verdict.may_be_unwritten() && !(is_sound && wants_mild) {
             verdict.confirm(self.run(Filling::Second)?, case);
+        }
+        if wants_mild && verdict.is_sound() {
+            verdict.confirm(self.run(Filling::Mild)?, case);
             if verdict.is_sound() {
-                let mut failures = self.compare_with(fresh, Rule::clone, Reason::Mismatch)?;
-                failures.iter_mut().for_each(|failure| failure.message += SECOND_PASS);
-                verdict.fail(failures);
+                verdict.fail(self.changes_with_filler(first_results)?);
             }
         }
         Ok(())
+    }
+
+    /// After a mild pass: a failure for each of the `first` results that depends on the filler. One that differs is
+    /// tried under each filling in turn, since a right kernel may also give other results from run to run.
+    fn changes_with_filler(&mut self, mut first: Vec<Held>) -> Result<Vec<Failure>, Stop> {
+        let (case, strict) = (self.inputs.case, |rule: &Rule| Rule { outliers: 0, ..rule.clone() });
+        let mut failures = Vec::new();
+        let controls = [Filling::First, Filling::Mild].repeat(CONTROL_ROUNDS);
+        for (nth, filling) in [Filling::Mild].into_iter().chain(controls).enumerate() {
+            if first.is_empty() {
+                break;
+            } else if nth > 0 {
+                self.run(filling)?;
+            }
+            failures = self.compare_with(&first, strict, Reason::Mismatch)?;
+            let is_of = |failure: &Failure, array: usize| failure.buffer.as_ref() == Some(&case.arrays[array].name);
+            first.retain(|(array, _)| failures.iter().any(|it| is_of(it, *array)) == (filling == Filling::Mild));
+            failures.retain(|failure| first.iter().any(|(array, _)| is_of(failure, *array)));
+        }
+        failures.iter_mut().for_each(|failure| failure.message += OTHER_FILLER);
+        Ok(failures)
     }
 
     /// The further passes of `--repeat`, each of which must give the very bits of the `first`.
@@ -79,12 +119,42 @@ impl Passes<'_> {
     }
 }
 
-/// One filling is too little where a stray byte could equal the guard's, or where an output is too short to hold
-/// both the extremes that expose a minimum or maximum taken with its old contents.
-fn one_filling_may_miss(case: &Case) -> bool {
+/// How filler may have helped an output to pass.
+enum Doubt {
+    None,
+    /// Its checks will show it, given filler that is finite.
+    MayFailWithMildFiller,
+    /// Its checks may hold under any filler, so the results themselves must be compared.
+    MayFollowFiller,
+}
+
+fn doubt(case: &Case, field: &Field, check: &Check, verdict: &Verdict) -> Doubt {
+    let Some(output) = verdict.outputs.iter().find(|output| output.array == field.array) else { return Doubt::None };
+    let has_intent = |array: usize, intent| case.fields().any(|field| field.array == array && field.intent == intent);
+    let is_blank_scratch = |array: usize| case.arrays[array].init.is_none() && has_intent(array, Intent::Scratch);
+    let mut results_read = check.programs().flat_map(|program| &program.reads).filter(|read| read.array.after);
+    // A large output that mostly matches finite values from the host is not worth running twice for the rest.
+    let is_mostly_finite = output.checked > CHEAP_TO_REPEAT && 2 * output.not_finite < output.checked;
+    let is_foreseen = is_mostly_finite && matches!(check.expect, Expect::Values(_));
+    match check.expect {
+        _ if output.checked == 0 => Doubt::None,
+        _ if output.has_outliers => Doubt::MayFollowFiller,
+        // Two kernels that read the same filler agree.
+        Expect::SameAs(other) if !has_intent(other, Intent::In) => Doubt::MayFollowFiller,
+        Expect::OnlyAsserts if output.not_finite > 0 => Doubt::MayFollowFiller,
+        // A NaN matches any NaN, also one that came from filler.
+        _ if output.not_finite > 0 && !is_foreseen => Doubt::MayFailWithMildFiller,
+        // Nothing else looks at whether scratch memory was written.
+        _ if results_read.any(|read| is_blank_scratch(read.array.id)) => Doubt::MayFailWithMildFiller,
+        _ => Doubt::None,
+    }
+}
+
+/// One filling is too little where a stray byte could equal the guard's, or where too few values of an output are
+/// checked to meet both the extremes that expose a minimum or maximum taken with its old contents.
+fn one_filling_may_miss(case: &Case, verdict: &Verdict) -> bool {
     case.fields().any(|field| {
-        let array = &case.arrays[field.array];
-        (field.intent != Intent::In && array.scalar.size() == 1)
-            || (field.intent == Intent::Out && matches!(array.len(), 1 | 2))
+        (field.intent != Intent::In && case.arrays[field.array].scalar.size() == 1)
+            || (field.intent == Intent::Out && matches!(verdict.checked(field.array), 1 | 2))
     })
 }

@@ -5,13 +5,14 @@ use super::passes::Passes;
 use crate::backend::Device;
 use crate::compare::Rule;
 use crate::compile::Inputs;
-use crate::judge::{Held, Judge, Verdict};
+use crate::judge::{Held, Judge, Verdict, selects_from_snapshot};
 use crate::manifest::Case;
-use crate::manifest::case::{Array, Buffer, Expect, Field};
+use crate::manifest::case::{Array, Buffer, Check, Expect, Field};
 use crate::manifest::project::shown;
 use crate::os::Bytes;
 use crate::outcome::{Failure, Outcome, Reason, Status, Stop};
-use crate::snapshot::{self, Claim, Snapshot, Update, pending_path};
+use crate::snapshot::{self, Claim, Origin, Snapshot, Update, pending_path};
+use std::cell::OnceCell;
 use std::hash::Hash;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,8 @@ struct Slot<'a> {
     path: PathBuf,
     /// Why its snapshot will not do.
     failure: Option<Failure>,
+    /// How many values are checked, if the results decide that.
+    selected: Option<usize>,
 }
 
 pub struct Snapshots<'a> {
@@ -30,18 +33,18 @@ pub struct Snapshots<'a> {
     run: u64,
     update: Update,
     slots: Vec<Slot<'a>>,
+    origin: OnceCell<Origin>,
 }
 
 impl<'a> Snapshots<'a> {
     /// Gives the `judge` each snapshot that fits its output.
     pub fn load(case: &'a Case, device: &'a Device, options: &Options, judge: &mut Judge) -> Self {
         let mut slots = Vec::new();
-        for (field, _) in case.checks().filter(|(_, check)| matches!(check.expect, Expect::Snapshot)) {
-            let (array, model) = (&case.arrays[field.array], case.snapshot_per_device.then(|| device.model()));
-            let path = snapshot::path(&case.file, &snapshot::stem(&case.suffix, &array.name), model.as_deref());
+        for (field, check) in snapshot_tested(case) {
+            let (array, path) = (&case.arrays[field.array], path_of(case, field, device));
             let failure = match read_fitting(&path, array) {
                 Ok(stored) => {
-                    judge.expect(field.array, stored.bytes);
+                    judge.expect(field.array, stored.bytes, stored.selected.filter(|_| selects_from_snapshot(check)));
                     None
                 }
                 Err((reason, fault)) => {
@@ -49,17 +52,19 @@ impl<'a> Snapshots<'a> {
                     Some(Failure::new(reason, message).at(&array.name, None))
                 }
             };
-            slots.push(Slot { field, path, failure });
+            slots.push(Slot { field, path, failure, selected: None });
         }
         // The results of a kernel that is known to be wrong are not worth proposing.
         let is_known_wrong = case.xfail.iter().any(|xfail| xfail.applies_to(&device.label()));
         let update = if is_known_wrong { Update::Nothing } else { options.update };
-        Self { case, device, run: options.run, update, slots }
+        Self { case, device, run: options.run, update, slots, origin: OnceCell::new() }
     }
 
-    /// Takes in the first pass, and returns the outputs that need a new snapshot.
-    pub fn outdated(&mut self, verdict: &Verdict) -> Vec<&'a Field> {
+    /// Takes in the first pass, and returns the results that would be new snapshots. Later passes are held to them.
+    pub fn renew(&mut self, verdict: &Verdict, passes: &mut Passes) -> Result<Vec<Held>, Stop> {
         for slot in &mut self.slots {
+            let is_selected = slot.field.check.as_ref().is_some_and(selects_from_snapshot);
+            slot.selected = is_selected.then(|| verdict.checked(slot.field.array));
             if let Some(change) = verdict.change_of(slot.field.array) {
                 let message = format!("{}\n  against the snapshot {}", change.message, shown(&slot.path));
                 slot.failure = Some(Failure { reason: Reason::SnapshotChanged, message, ..change });
@@ -68,7 +73,12 @@ impl<'a> Snapshots<'a> {
         for buffer in &self.case.buffers {
             self.renew_together(buffer);
         }
-        self.slots.iter().filter(|slot| slot.failure.is_some()).map(|slot| slot.field).collect()
+        let outdated = || self.slots.iter().filter(|slot| slot.failure.is_some());
+        let fresh = passes.results(outdated().map(|slot| slot.field))?;
+        for (slot, (array, bytes)) in outdated().zip(&fresh) {
+            passes.judge.expect(*array, bytes.clone(), slot.selected);
+        }
+        Ok(fresh)
     }
 
     /// The fields of an unordered struct are stored in the order of one run, so one cannot be renewed alone.
@@ -85,18 +95,24 @@ impl<'a> Snapshots<'a> {
         }
     }
 
-    /// A digest of all that the results depend on, on any API.
-    fn fingerprint(&self) -> u128 {
-        let file = &self.case.file;
-        let mut digest = xxhash_rust::xxh3::Xxh3Default::new();
-        file.text.hash(&mut digest);
-        self.case.kernels.iter().for_each(|kernel| Inputs::of(kernel).digest.hash(&mut digest));
-        self.case.data_files().for_each(|path| std::fs::read(path).ok().hash(&mut digest));
-        digest.digest128()
+    /// The files that the results depend on, on any API, as they are now.
+    fn origin(&self) -> &Origin {
+        self.origin.get_or_init(|| {
+            let files = self
+                .case
+                .kernels
+                .iter()
+                .flat_map(|kernel| Inputs::of(kernel).files)
+                .chain(self.case.data_files().cloned());
+            Origin::of(&self.case.file, files)
+        })
     }
 
     fn claim(&self) -> Claim {
-        Claim::new(&self.slots[0].path, self.fingerprint(), self.device.label(), self.run)
+        let mut digest = xxhash_rust::xxh3::Xxh3Default::new();
+        self.origin().hash(&mut digest);
+        self.case.kernels.iter().for_each(|kernel| Inputs::of(kernel).digest.hash(&mut digest));
+        Claim::new(&self.slots[0].path, digest.digest128(), self.device.label(), self.run)
     }
 
     /// Removes the pending files, which this run has outdated, unless they are another device's.
@@ -158,8 +174,13 @@ impl<'a> Snapshots<'a> {
 
     fn propose(&self, slot: &Slot, bytes: &Bytes) -> io::Result<()> {
         let array = &self.case.arrays[slot.field.array];
-        let snapshot = Snapshot { scalar: array.scalar, shape: array.shape.clone(), bytes: bytes.clone() };
-        snapshot::write_pending(&slot.path, &snapshot, &self.case.file)
+        let snapshot = Snapshot {
+            scalar: array.scalar,
+            shape: array.shape.clone(),
+            bytes: bytes.clone(),
+            selected: slot.selected,
+        };
+        snapshot::write_pending(&slot.path, &snapshot, &self.case.file, self.origin())
     }
 
     /// Accepts the pending snapshot if `INSTA_UPDATE` says so, and returns whether it is settled.
@@ -183,6 +204,26 @@ impl<'a> Snapshots<'a> {
             Some((slot.field.array, theirs.bytes))
         };
         self.slots.iter().filter_map(proposed).collect()
+    }
+}
+
+fn snapshot_tested(case: &Case) -> impl Iterator<Item = (&Field, &Check)> {
+    case.checks().filter(|(_, check)| matches!(check.expect, Expect::Snapshot))
+}
+
+fn path_of(case: &Case, field: &Field, device: &Device) -> PathBuf {
+    let model = case.snapshot_per_device.then(|| device.model());
+    snapshot::path(&case.file, &snapshot::stem(&case.suffix, &case.arrays[field.array].name), model.as_deref())
+}
+
+/// For a case that ended early: removes the pending snapshots of its earlier versions, which `cargo insta` would accept.
+pub fn withdraw_stale(case: &Case, device: &Device) {
+    for (field, _) in snapshot_tested(case) {
+        let pending = pending_path(&path_of(case, field, device));
+        if snapshot::changed_input(&pending).is_some() {
+            // One that stays is still refused by `kerncase accept`.
+            let _ = snapshot::remove(&pending);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::compare::{Mode, Pairs, Rule, Tally, place};
 use crate::contents::{Results, Values};
 use crate::data::{Column, Number, Positions, column};
-use crate::manifest::case::{Array, Check};
+use crate::manifest::case::{Array, Check, Expect};
 use crate::problem::Problem;
 
 #[derive(Clone, Copy)]
@@ -32,6 +32,11 @@ pub fn mask(arrays: &Results, check: &Check, start: usize, len: usize) -> Result
     let Some(only) = &check.only else { return Ok(None) };
     let mut flags = Column::new(len);
     only.eval(arrays, Positions::From(start), None, &mut flags).map(|()| Some(flags))
+}
+
+/// Whether the kernel's own results decide how much of a snapshot is compared.
+pub fn selects_from_snapshot(check: &Check) -> bool {
+    matches!(check.expect, Expect::Snapshot) && check.only.as_ref().is_some_and(|only| only.reads_results())
 }
 
 impl Comparison<'_> {

@@ -18,8 +18,12 @@ pub struct Findings {
     pub untouched: [(usize, IndexSet); 2],
     /// The values that fail each assertion.
     pub asserts: Vec<Count>,
-    /// The lazy kernels that would have met the tolerance too.
-    pub also_met_by: Vec<Lazy>,
+    /// The values of a snapshot that a mask of the results no longer selects.
+    pub deselected: Count,
+    /// How many checked values are a NaN or an infinity.
+    pub not_finite: usize,
+    /// The lazy kernels that would have met the tolerance too, each with whether its results are wrong.
+    pub also_met_by: Vec<(Lazy, bool)>,
     /// The first expression that could not be evaluated.
     pub problem: Option<Problem>,
 }
@@ -30,6 +34,8 @@ impl Findings {
         self.checked += later.checked;
         self.tally.merge(later.tally);
         self.modified.merge(later.modified);
+        self.deselected.merge(later.deselected);
+        self.not_finite += later.not_finite;
         for (ours, (array, indices)) in self.untouched.iter_mut().zip(later.untouched) {
             if !indices.is_empty() {
                 ours.0 = array;

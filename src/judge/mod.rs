@@ -14,9 +14,10 @@ mod tests;
 mod validate;
 mod verdict;
 
+pub use comparison::selects_from_snapshot;
 pub use fetched::{Held, differences};
 pub use validate::validate;
-pub use verdict::{SECOND_PASS, Verdict};
+pub use verdict::{OTHER_FILLER, Verdict};
 
 use crate::compare::{Rule, explain};
 use crate::contents::layout::{block_and_piece, copy_strided, field_size};
@@ -27,6 +28,7 @@ use crate::os::{Bytes, Memory};
 use crate::outcome::{Failure, Picture, Reason, Stop};
 use comparison::Comparison;
 use findings::Findings;
+use std::collections::BTreeMap;
 
 /// Where the judge gets the bytes that a pass left.
 pub trait Readback {
@@ -54,6 +56,8 @@ pub struct Judge<'a> {
     case: &'a Case,
     /// By array: what it is compared with, once that is known.
     expected: Vec<Option<Values<'a>>>,
+    /// Each snapshot with a mask of the results, and how many values that selected.
+    selections: BTreeMap<usize, usize>,
     /// Of the latest pass.
     results: Results<'a>,
 }
@@ -67,11 +71,12 @@ impl<'a> Judge<'a> {
                 expected[field.array] = Some(Values::new(source, &case.arrays[field.array])?);
             }
         }
-        Ok(Self { case, expected, results: Results::new(inputs) })
+        Ok(Self { case, expected, selections: BTreeMap::new(), results: Results::new(inputs) })
     }
 
-    /// Gives a snapshot-tested array the values that it is compared with.
-    pub fn expect(&mut self, array: usize, snapshot: Bytes) {
+    /// Gives a snapshot-tested array the values that it is compared with, and how many its mask must select.
+    pub fn expect(&mut self, array: usize, snapshot: Bytes, selected: Option<usize>) {
+        self.selections.extend(selected.map(|count| (array, count)));
         let scalar = self.case.arrays[array].scalar;
         self.expected[array] = Some(Values::held(snapshot, scalar, scalar));
     }
@@ -96,6 +101,9 @@ impl<'a> Judge<'a> {
                 self.compare_unordered(memory, buffer, &mut findings)?;
             }
             verdict.add(case, buffer, &strays, findings);
+        }
+        for (&array, &selected) in &self.selections {
+            verdict.compare_selection(array, &case.arrays[array], selected);
         }
         verdict.unless_invalid()
     }

@@ -1,17 +1,19 @@
 //! Streams one buffer through its checks, block by block, on all cores.
 
-use super::comparison::{Comparison, mask};
+use super::comparison::{Comparison, mask, selects_from_snapshot};
 use super::findings::{Count, Findings, Lazy, StrayWrites, Strays};
 use super::{Part, Readback, Window};
+use crate::compare::{Pairs, Rule};
 use crate::contents::layout::{block_and_piece, unpack};
 use crate::contents::{Filler, Filling, Results, Values};
-use crate::data::{Column, Positions, column};
+use crate::data::{Column, Positions, Scalar, column};
 use crate::expr::{ArrayRef, Arrays};
 use crate::manifest::case::{Array, Check, Expect, Field, Intent};
 use crate::outcome::Stop;
 use crate::problem::Problem;
 use rayon::prelude::*;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::ops::BitAnd;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// Checks the guard zones of the buffer `index`, and returns them with the findings on each of its fields.
 pub fn buffer(
@@ -57,7 +59,8 @@ pub fn buffer(
         }
     })?;
     for (field, found) in fields.iter().zip(&mut findings).filter(|(_, found)| found.checked > 0) {
-        found.also_met_by = Lazy::ALL.into_iter().filter(|&lazy| field.is_met_by(lazy)).collect();
+        let passing = Lazy::ALL.into_iter().filter(|&lazy| field.is_met_by(lazy));
+        found.also_met_by = passing.map(|lazy| (lazy, field.lazy_is_wrong[lazy as usize].load(Relaxed))).collect();
     }
     Ok((strays, findings))
 }
@@ -67,12 +70,14 @@ struct FieldChecks<'a> {
     results: &'a Results<'a>,
     field: &'a Field,
     array: &'a Array,
-    /// Absent if there is nothing to compare with, or the comparison needs the whole buffer.
+    /// Absent if there is nothing to compare with.
     comparison: Option<Comparison<'a>>,
     /// The arrays that must have been written wherever this one is checked: itself, and what it must be the same as.
     must_be_written: Vec<(usize, Filler)>,
     /// How often each lazy kernel has missed a loose rule. Counting stops once it has failed.
     lazy_misses: [AtomicUsize; 2],
+    /// Whether it has left a value that is not the expected one.
+    lazy_is_wrong: [AtomicBool; 2],
 }
 
 /// Some consecutive values of one field.
@@ -101,13 +106,14 @@ impl<'a> FieldChecks<'a> {
             if let Expect::SameAs(other) = check.expect {
                 written.push(other);
             }
-            if let Some(want) = expected.as_ref().filter(|_| !check.rule.unordered) {
+            if let Some(want) = expected {
                 comparison = Some(Comparison { arrays: results, array, check, rule: &check.rule, want });
             }
         }
         let blank = written.into_iter().filter(|&id| arrays[id].init.is_none());
         let must_be_written = blank.map(|id| (id, Filler::blank(arrays[id].scalar, id, filling))).collect();
-        Self { results, field, array, comparison, must_be_written, lazy_misses: Default::default() }
+        let (lazy_misses, lazy_is_wrong) = Default::default();
+        Self { results, field, array, comparison, must_be_written, lazy_misses, lazy_is_wrong }
     }
 
     /// Checks this field in some `elements`, from the one numbered `first` on.
@@ -138,8 +144,13 @@ impl<'a> FieldChecks<'a> {
         if found.problem.is_some() {
             return Ok(());
         }
+        found.not_finite += count_not_finite(self.array.scalar, block);
         if let Some(comparison) = &self.comparison {
-            found.tally.merge(comparison.block(start, got, block.checked)?);
+            // An unordered output is compared once it has been fetched whole.
+            if !check.rule.unordered {
+                found.tally.merge(comparison.block(start, got, block.checked)?);
+            }
+            self.find_deselected(comparison, block, &mut found.deselected);
             self.try_lazy_kernels(comparison, block)?;
         }
         self.find_failed_asserts(check, block, &mut found.asserts)
@@ -155,6 +166,17 @@ impl<'a> FieldChecks<'a> {
             if let Some(flags) = filler.survivors(block.start, values) {
                 untouched.0 = *id;
                 block.checked_offsets().filter(|&at| flags[at] != 0).for_each(|at| untouched.1.push(block.start + at));
+            }
+        }
+    }
+
+    /// A snapshot holds zero where it checks nothing, so any other value was selected when it was taken.
+    fn find_deselected(&self, comparison: &Comparison, block: Block, deselected: &mut Count) {
+        let Some(checked) = block.checked.filter(|_| selects_from_snapshot(comparison.check)) else { return };
+        let stored = comparison.want.slice(block.start, block.len).expect("a snapshot is held whole");
+        for (at, value) in stored.chunks(self.array.scalar.size()).enumerate() {
+            if checked[at] == 0 && value.iter().any(|&byte| byte != 0) {
+                deselected.add(block.start + at, || format!("is {} in the snapshot", self.show(value)));
             }
         }
     }
@@ -220,8 +242,46 @@ impl<'a> FieldChecks<'a> {
                 let wanted = comparison.wanted(start, len, checked)?;
                 let misses = comparison.rule.misses(self.array.scalar, wanted.beside(&left, checked));
                 self.lazy_misses[lazy as usize].fetch_add(misses.map_or(0, |flags| column::count_set(&flags)), Relaxed);
+                if self.is_met_by(lazy) && !self.lazy_is_wrong[lazy as usize].load(Relaxed) {
+                    // A reference that means zero may be off by the rounding of its own arithmetic.
+                    let rounding = Rule { abs: 1e-12, rel: 1e-12, ..Rule::default() };
+                    let pairs = Pairs { linear: None, ..wanted.beside(&left, checked) };
+                    let is_wrong = rounding.misses(self.array.scalar, pairs).is_some();
+                    self.lazy_is_wrong[lazy as usize].fetch_or(is_wrong, Relaxed);
+                }
             }
         }
         Ok(())
     }
+}
+
+/// How many checked values are a NaN or an infinity. The filler of 8-bit floats has no such class.
+fn count_not_finite(scalar: Scalar, block: Block) -> usize {
+    let Some(format) = scalar.float().filter(|_| scalar.size() > 1) else { return 0 };
+    // The exponents tell without a conversion.
+    let exponent = ((1u64 << format.exponent_bits) - 1) << format.fraction_bits;
+    let count = match scalar.size() {
+        2 => count_with_bits(block.got, exponent as u16, u16::from_le_bytes),
+        4 => count_with_bits(block.got, exponent as u32, u32::from_le_bytes),
+        _ => count_with_bits(block.got, exponent, u64::from_le_bytes),
+    };
+    if count == 0 || block.checked.is_none() {
+        return count;
+    }
+    let words = scalar.to_words(block.got);
+    block.checked_offsets().filter(|&at| !f64::from_bits(words[at]).is_finite()).count()
+}
+
+#[inline(always)]
+fn count_with_bits<const N: usize, T>(bytes: &[u8], bits: T, read: impl Fn([u8; N]) -> T) -> usize
+where
+    T: Copy + PartialEq + BitAnd<Output = T>,
+{
+    column::vectorized!({
+        let mut count = 0u32;
+        for &value in bytes.as_chunks().0 {
+            count = count.wrapping_add(u32::from(read(value) & bits == bits));
+        }
+        count as usize
+    })
 }

@@ -1,6 +1,6 @@
 //! Turns the findings of a pass into failures and warnings, and weighs one pass against another.
 
-use super::findings::{Findings, Strays};
+use super::findings::{Findings, Lazy, Strays};
 use super::index_set::IndexSet;
 use crate::compare::{describe_misses, place};
 use crate::expr::Program;
@@ -9,8 +9,11 @@ use crate::manifest::case::{Array, Buffer, Check, Expect};
 use crate::outcome::{Failure, Reason, Stop};
 use crate::problem::{Problem, counted};
 
-pub const SECOND_PASS: &str = "\n  This shows in a second run, with other contents in the `out` and `scratch` buffers: \
-    the kernel reads memory that it has not written, or it has a race.";
+pub const OTHER_FILLER: &str = "\n  This shows in another run, with other contents in the guard zones and in the `out` and \
+    `scratch` buffers: the kernel reads past an end or what it has not written, or it has a race.";
+
+/// With fewer values, a random result may lie within its tolerance of zero by chance.
+const BEYOND_CHANCE: usize = 8;
 
 /// What a case's passes have shown so far.
 #[derive(Default)]
@@ -19,10 +22,24 @@ pub struct Verdict {
     /// Outputs that missed their snapshot, which is no failure until the new values prove sound.
     changed: Vec<Fault>,
     pub warnings: Vec<String>,
+    /// The misses that `outliers` has allowed.
+    pub notes: Vec<String>,
+    /// Of the first pass.
+    pub outputs: Vec<OutputSummary>,
     suspects: Vec<Suspect>,
     invalid: Option<Problem>,
     /// A fault of the manifest, unless a wrong result has caused it.
     doubtful: Option<Problem>,
+}
+
+/// What is known of one output besides its faults.
+pub struct OutputSummary {
+    pub array: usize,
+    /// How many of its values are checked.
+    pub checked: usize,
+    /// How many of those are a NaN or an infinity.
+    pub not_finite: usize,
+    pub has_outliers: bool,
 }
 
 /// A failure, with the last lines of its message kept apart since a later pass may replace them.
@@ -70,7 +87,7 @@ impl Verdict {
         for (field, found) in buffer.fields.iter().zip(findings) {
             let array = &case.arrays[field.array];
             if let Some(check) = &field.check {
-                self.add_output(field.array, array, check, found);
+                self.add_output(case, field.array, check, found);
             } else {
                 self.fail(found.modified.failure(Reason::InputModified, array, "of this input were changed"));
                 self.invalid = self.invalid.take().or(found.problem);
@@ -78,8 +95,11 @@ impl Verdict {
         }
     }
 
-    fn add_output(&mut self, id: usize, array: &Array, check: &Check, found: Findings) {
-        let name = &array.name;
+    fn add_output(&mut self, case: &Case, id: usize, check: &Check, found: Findings) {
+        let (array, name) = (&case.arrays[id], &case.arrays[id].name);
+        let passes = found.tally.passes(&check.rule);
+        let (checked, not_finite, has_outliers) = (found.checked, found.not_finite, found.tally.misses > 0);
+        self.outputs.push(OutputSummary { array: id, checked, not_finite, has_outliers: passes && has_outliers });
         if let Some(problem) = found.problem {
             self.add_problem(id, array, check, problem);
         } else if let Some(problem) = empty_mask(array, check, found.checked) {
@@ -90,20 +110,51 @@ impl Verdict {
         for (blank, indices) in found.untouched.into_iter().filter(|(_, indices)| !indices.is_empty()) {
             self.suspects.push(Suspect { output: id, blank, indices });
         }
-        if !found.tally.passes(&check.rule) {
+        if found.tally.misses > 0 {
             let (misses, advice) =
-                describe_misses(&found.tally, &check.rule, name, array.scalar, &array.shape, found.checked);
-            let failure = Failure::new(Reason::Mismatch, misses).at(name, found.tally.first_index());
-            let kept_in = if let Expect::Snapshot = check.expect { &mut self.changed } else { &mut self.faults };
-            kept_in.push(Fault { advice, ..Fault::of(id, failure) });
+                describe_misses(&found.tally, &check.rule, name, array.scalar, &array.shape, checked);
+            if passes {
+                self.notes.push(format!("allowed as outliers: {misses}"));
+            } else {
+                let failure = Failure::new(Reason::Mismatch, misses).at(name, found.tally.first_index());
+                let kept_in = if let Expect::Snapshot = check.expect { &mut self.changed } else { &mut self.faults };
+                kept_in.push(Fault { advice, ..Fault::of(id, failure) });
+            }
         }
+        let deselected = found.deselected.failure(Reason::Mismatch, array, "are no longer selected by `only`");
+        self.changed.extend(deselected.map(|failure| Fault::of(id, failure)));
         for (assert, failed) in check.asserts.iter().zip(found.asserts) {
             let failure = failed.failure(Reason::Mismatch, array, &format!("fail the assertion `{}`", assert.text));
             self.faults.extend(failure.map(|failure| Fault::of(id, failure)));
         }
-        for lazy in found.also_met_by {
-            self.warnings.push(format!("`{name}`: {} would also have met the tolerance {}", lazy.leaves(), check.rule));
+        for (lazy, is_wrong) in found.also_met_by {
+            let message = format!("`{name}`: {} would also have met the tolerance {}", lazy.leaves(), check.rule);
+            let may_be_chance = case.is_in_matrix && checked < BEYOND_CHANCE;
+            // An assertion may be what tells the lazy kernel from a right one.
+            if is_wrong && !may_be_chance && check.asserts.is_empty() && passes {
+                let meant = if lazy == Lazy::WritesZeros { "0".into() } else { format!("\"{name}[i]\"") };
+                let advice = format!("tighten it, or if that result is meant, write expect = {meant}");
+                self.doubtful.get_or_insert(Problem::new(
+                    &check.tolerance_span,
+                    format!("{message}, so it tests nothing; {advice}"),
+                ));
+            }
+            self.warnings.push(message);
         }
+    }
+
+    /// Notes a change if `only` selected another number of values when the snapshot was taken.
+    pub(super) fn compare_selection(&mut self, id: usize, array: &Array, then: usize) {
+        let now = self.checked(id);
+        if now != then {
+            let message = format!("`{}`: `only` selects {}, and it selected {then}", array.name, counted(now, "value"));
+            self.changed.push(Fault::of(id, Failure::new(Reason::Mismatch, message).at(&array.name, None)));
+        }
+    }
+
+    /// How many values of an output are checked.
+    pub fn checked(&self, array: usize) -> usize {
+        self.outputs.iter().find(|output| output.array == array).map_or(0, |output| output.checked)
     }
 
     /// An expression without a value is the kernel's fault if a result led there, as an index out of range may.
@@ -118,8 +169,12 @@ impl Verdict {
     }
 
     pub(super) fn unless_invalid(mut self) -> Result<Self, Stop> {
-        let doubtful = self.doubtful.take().filter(|_| self.is_sound() && self.suspects.is_empty());
-        self.invalid.take().or(doubtful).map_or(Ok(self), |problem| Err(problem.into()))
+        self.invalid.take().map_or(Ok(self), |problem| Err(problem.into()))
+    }
+
+    /// Once all passes have run: refuses a check that has held only because it could not fail.
+    pub fn refuse_empty_checks(&self) -> Result<(), Problem> {
+        self.doubtful.clone().filter(|_| self.is_sound()).map_or(Ok(()), Err)
     }
 
     pub fn fail(&mut self, failures: impl IntoIterator<Item = Failure>) {
@@ -149,7 +204,8 @@ impl Verdict {
         !self.suspects.is_empty() && self.faults.iter().all(|fault| fault.failure.reason > Reason::Unwritten)
     }
 
-    /// Takes in a pass with other filler. Only a value that equals its filler in both was never written.
+    /// Takes in a pass with other filler, whose snapshots are those that the first pass proposes or has met.
+    /// Only a value that equals its filler in both was never written.
     pub fn confirm(&mut self, second: Self, case: &Case) {
         for suspect in std::mem::take(&mut self.suspects) {
             self.blame_filler(&suspect);
@@ -162,10 +218,9 @@ impl Verdict {
             }
         }
         if self.is_sound() {
-            // Values that differ from their snapshot in the first pass are compared with that pass instead.
-            let is_news = |fault: &Fault| self.changed.iter().all(|known| known.array != fault.array);
-            self.faults = second.faults.into_iter().chain(second.changed.into_iter().filter(is_news)).collect();
-            self.faults.iter_mut().for_each(|fault| fault.advice += SECOND_PASS);
+            self.faults = second.faults.into_iter().chain(second.changed).collect();
+            self.faults.iter_mut().for_each(|fault| fault.advice += OTHER_FILLER);
+            self.doubtful = self.doubtful.take().or(second.doubtful);
         }
     }
 

@@ -18,6 +18,7 @@ pub struct Case {
     pub file: Arc<ManifestFile>,
     /// What follows the file's name in the id.
     pub suffix: String,
+    pub is_in_matrix: bool,
     pub timeout: Duration,
     pub requires: Vec<Requirement>,
     pub xfail: Vec<Xfail>,
@@ -33,6 +34,7 @@ pub struct Case {
     pub globals: Vec<(String, Arg)>,
     /// With loops unrolled.
     pub launches: Vec<Launch>,
+    pub launch_span: Span,
     pub bench: Bench,
     /// Present until [`Case::bind_arguments`] has run, if some launch goes by name. Such a launch has no `args` so far.
     pub unbound: Option<Box<Unbound>>,
@@ -236,6 +238,7 @@ pub struct Field {
 pub struct Check {
     pub expect: Expect,
     pub rule: Rule,
+    pub tolerance_span: Span,
     /// The `abs` and `rel` bounds, if either varies by element.
     pub varying: Option<[Program; 2]>,
     pub only: Option<Program>,

@@ -52,7 +52,8 @@ pub fn read(field: &Field, keys: FieldKeys, reader: SourceReader, problems: &mut
     {
         problems.push(Problem::new(&tolerance.span, "the bits of two different types cannot be compared"));
     }
-    Some(Check { expect, rule, varying, only, asserts: programs })
+    let tolerance_span = tolerance.as_ref().map_or(0..0, |tolerance| tolerance.span.clone());
+    Some(Check { expect, rule, tolerance_span, varying, only, asserts: programs })
 }
 
 /// `member` is the field of a struct that takes its buffer's `expect`.

@@ -65,6 +65,7 @@ pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSi
     let case = Case {
         file: file.clone(),
         suffix: document.suffix(index),
+        is_in_matrix: manifest.matrix.is_some(),
         timeout,
         requires,
         xfail,
@@ -76,6 +77,7 @@ pub fn case(document: &Document, index: usize, api: Api, device: Option<DeviceSi
         buffers,
         globals,
         launches,
+        launch_span: manifest.launch.as_ref().map_or(span, |launch| &launch.span).clone(),
         bench,
         unbound,
         warnings: Vec::new(),

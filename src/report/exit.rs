@@ -9,7 +9,7 @@ pub enum Exit {
     Failed = 1,
     /// A manifest, capture or command line is invalid, or results could not be written. Takes precedence over `Failed`.
     Invalid = 2,
-    /// Nothing ran: no such device, no match, or all skipped.
+    /// Nothing ran: no such device, no match, or all skipped. Also a `bench --compare` that cannot tell.
     NothingRan = 3,
 }
 

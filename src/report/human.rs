@@ -92,6 +92,9 @@ impl Human {
             return;
         }
         let mut text = format!("{:>12} [{:8.3}s] {}", badge(outcome.status), outcome.seconds, title(outcome));
+        if outcome.status == Status::Pass {
+            plain(&outcome.message).lines().for_each(|line| text += &format!("\n{:13}{line}", ""));
+        }
         for warning in &outcome.warnings {
             text += &format!("\n{:>12} {}", style("warning").yellow().bold(), plain(warning));
         }

@@ -69,12 +69,6 @@ impl Worker {
         // Once the file has been replaced, only this link leads to the same program.
         let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
         let mut command = wrapper.map_or(Command::new(&program), |wrap| wrap(&program));
-        for (name, value) in snapshot::WORKER_ENVIRONMENT {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
         let phase = os::SharedByte::new()?;
         phase.set(NO_PHASE);
         let summons = Summons { role, socket: fstat(&theirs)?.st_ino, phase: phase.path() };

@@ -3,12 +3,16 @@
 //! It is the only module that knows insta. Comparing values is left to the caller, under the case's tolerance.
 
 mod claim;
+mod disk;
+mod format;
 mod location;
+mod origin;
 mod pending;
-mod store;
 mod text;
 
 pub use claim::Claim;
+pub use disk::{leftovers, lock_folder};
+pub use format::{Snapshot, is_ours, read, source_of};
 pub use location::{files_under, folder, owner_of, path, stem};
-pub use pending::{Update, accept, pending_path, remove};
-pub use store::{Snapshot, WORKER_ENVIRONMENT, is_ours, read, write_pending};
+pub use origin::Origin;
+pub use pending::{Update, accept, changed_input, pending_path, remove, write_pending};

@@ -17,7 +17,7 @@ fn spell(scalar: Scalar, bytes: &[u8]) -> String {
 }
 
 /// One line for each row, in columns, with an empty line between planes.
-pub fn body(Snapshot { scalar, shape, bytes }: &Snapshot) -> String {
+pub fn body(Snapshot { scalar, shape, bytes, .. }: &Snapshot) -> String {
     let values: Vec<String> = bytes.chunks(scalar.size()).map(|value| spell(*scalar, value)).collect();
     let width = values.iter().map(String::len).max().unwrap_or(0);
     let (row, plane) = match shape[..] {
@@ -85,7 +85,8 @@ mod tests {
         for scalar in Scalar::all() {
             let mut bytes = scalar.special_values();
             bytes.resize_with(960 * scalar.size(), || random.u8(..));
-            let snapshot = Snapshot { scalar, shape: vec![4, 20, 12], bytes: Bytes::new(bytes.clone()) };
+            let snapshot =
+                Snapshot { scalar, shape: vec![4, 20, 12], bytes: Bytes::new(bytes.clone()), selected: None };
             assert_eq!(parse_body(&body(&snapshot), scalar), Ok(bytes), "{scalar}");
         }
     }

@@ -1,6 +1,7 @@
 //! `kerncase bench`. Nothing here depends on how fast the machine is.
 
 use crate::{EXPECT_DOUBLE, doubling, project_with};
+use std::process::Stdio;
 
 const WORK: &str = "[bench]\nbytes = '8 * len(y)'\nflops = 'len(y)'\nitems = 'len(y)'\n";
 
@@ -38,18 +39,34 @@ fn a_slowdown_against_the_baseline_fails() {
     bench("--compare").exits(2).says("there is no baseline");
     bench("--save").exits(0);
     let file = format!("baselines/{}", project.files("baselines")[0]);
-    let set_baseline = |nanoseconds: f64| {
+    let set_baseline = |low: f64, median: f64, high: f64| {
         let mut baseline: serde_json::Value = serde_json::from_str(&project.read(&file)).unwrap();
-        for (key, value) in [("median_ns", nanoseconds), ("best_ns", nanoseconds), ("spread_ns", 0.0)] {
-            baseline["cases"]["a"][key] = value.into();
-        }
+        let case = &mut baseline["cases"]["a"];
+        (case["best_ns"], case["median_ns"], case["median_interval_ns"]) =
+            (low.into(), median.into(), [low, high].into());
         project.write(&file, baseline.to_string());
     };
-    set_baseline(1e12);
+    set_baseline(1e12, 1e12, 1e12);
     bench("--compare").exits(0).says("-100.0%");
-    set_baseline(1.0);
+    // No noise makes a run faster, so even the quickest of these is far above the baseline.
     project.edit("cases/a.toml", "entry", "repeat = 200\nentry");
+    set_baseline(1.0, 1.0, 1.0);
     let saved = project.read(&file);
     bench("--compare").exits(1).says("slowdown");
     assert_eq!(project.read(&file), saved);
+    set_baseline(1.0, 1e6, 1e12);
+    let undecided = bench("--compare --format json").exits(3).says("cannot tell whether `a` is slower");
+    assert_eq!(undecided.results()[0]["status"], "skip");
+}
+
+#[test]
+fn saves_at_the_same_time_keep_each_others_timings() {
+    let project = project_with(&doubling("100", EXPECT_DOUBLE));
+    project.write("cases/b.toml", doubling("100", EXPECT_DOUBLE));
+    let save = |case| project.command(&format!("bench {case} --save --budget 500ms")).stdout(Stdio::null()).spawn();
+    for saving in ["a", "b"].map(save) {
+        assert!(saving.unwrap().wait().unwrap().success());
+    }
+    let saved = project.read(&format!("baselines/{}", project.files("baselines")[0]));
+    assert!(saved.contains("\"a\"") && saved.contains("\"b\""), "{saved}");
 }

@@ -158,4 +158,70 @@ fn killing_accept_loses_no_snapshot() {
     }
     project.kerncase("accept").exits(0);
     project.kerncase("run").exits(0).says("200 passed");
+    assert_eq!(project.files("snapshots").len(), 400);
+}
+
+#[test]
+fn a_pending_snapshot_is_refused_once_any_of_its_inputs_has_changed() {
+    let project = accepted("8", "");
+    let good = project.read("snapshots/a/y.snap");
+    project.write("kernels/factor.h", "#define FACTOR 3\n");
+    project.edit("kernels/k.cl", "2 *", "FACTOR *").edit("kernels/k.cl", "kernel", "#include \"factor.h\"\nkernel");
+    project.write("kerncase.toml", "timeout = '50s'");
+    project.kerncase("run").exits(1).says("snapshot-changed");
+    for (file, from, to) in [
+        ("kernels/factor.h", "3", "2"),
+        ("kernels/k.cl", "x[i]", "-x[i]"),
+        ("cases/a.toml", "[1, 2]", "[1, 3]"),
+        ("kerncase.toml", "50s", "51s"),
+    ] {
+        project.edit(file, from, to).kerncase("accept").exits(2).says(&format!("{file} has changed"));
+        assert_eq!(project.read("snapshots/a/y.snap"), good);
+        project.edit(file, to, from);
+    }
+    // The project may move between the run and the review.
+    let moved = crate::common::Project::new();
+    moved.copy(&project.root, ".").kerncase("accept").exits(0);
+    assert!(!moved.read("snapshots/a/y.snap").contains("made_from"));
+
+    project.edit("kernels/k.cl", "FACTOR", "oops").kerncase("run").exits(1).says("build");
+    assert_eq!(project.files("snapshots"), ["a/y.snap"]);
+}
+
+#[test]
+fn a_pending_snapshot_that_was_cut_anywhere_is_never_accepted() {
+    let project = project_with(&doubling("2", ""));
+    project.kerncase("run").exits(1);
+    let text = project.read("snapshots/a/y.snap.new");
+    for len in (0..text.len() - 1).rev().step_by(3) {
+        project.write("snapshots/a/y.snap.new", &text[..len]).kerncase("accept");
+        assert_eq!(project.files("snapshots"), ["a/y.snap.new"], "cut at {len}");
+    }
+    project.write("snapshots/a/y.snap.new", &text[..text.len() - 4]).kerncase("accept").exits(2).says("is damaged");
+}
+
+#[test]
+fn prune_keeps_the_snapshots_of_manifests_that_run_only_by_name_and_takes_unfinished_files() {
+    let project = project_with(&doubling("2", ""));
+    project.write("quick.toml", doubling("2000", "")).write("cases/.draft/b.toml", doubling("2", ""));
+    project.kerncase("run quick.toml cases/.draft/b.toml").exits(1);
+    project.kerncase("accept").exits(0);
+    let before = project.files("snapshots");
+    assert_eq!(before.len(), 3);
+    project.write("snapshots/quick/.kerncase-unfinished", "").kerncase("prune --delete").exits(0);
+    assert_eq!(project.files("snapshots"), before);
+}
+
+#[test]
+fn a_mask_of_the_results_cannot_shrink_what_a_snapshot_checks() {
+    for tolerance in ["'exact'", "{ unordered = true }"] {
+        let project = project_with(&doubling("16", &format!("only = 'after.y[i] != -1'\ntolerance = {tolerance}")));
+        project.edit("kernels/k.cl", "2 * x[i]", "i < 8 ? 7.0f - i : -1").kerncase("run").exits(1);
+        project.kerncase("accept").exits(0);
+        project.kerncase("run").exits(0);
+        // The value that goes is 0, as are those that a snapshot leaves out.
+        project.edit("kernels/k.cl", "i < 8", "i < 7").kerncase("run").exits(1).says("7 values, and it selected 8");
+        project.edit("snapshots/a/y.snap", "info:\n  selected: 8\n", "").edit("kernels/k.cl", "i < 7", "i < 1");
+        project.kerncase("run").exits(1).says("6 of 16 values are no longer selected");
+    }
 }

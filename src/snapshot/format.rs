@@ -1,8 +1,10 @@
-//! Reads snapshot files, and has insta write pending ones.
+//! A snapshot as files in insta's format: a header, and the values as text or in a data file.
+//!
+//! insta's public interface reads such files, but writes them only from its macros. Those name the calling Rust file
+//! as the source, panic on a full disk, and leave half a file when interrupted. So they are written here.
 
 use super::text;
 use crate::data::{Scalar, npy, shape, zst};
-use crate::manifest::ManifestFile;
 use crate::manifest::project::without_mark;
 use crate::os::Bytes;
 use std::path::{Path, PathBuf};
@@ -12,23 +14,14 @@ use std::{fs, io};
 const MOST_AS_TEXT: usize = 1024;
 const DATA_EXTENSION: &str = "npy.zst";
 
-/// insta must write a pending file and nothing else. Whether to ask for one is our decision.
-pub const WORKER_ENVIRONMENT: [(&str, Option<&str>); 7] = [
-    ("INSTA_UPDATE", Some("new")),
-    ("INSTA_FORCE_PASS", Some("1")),
-    ("INSTA_OUTPUT", Some("none")),
-    ("INSTA_FORCE_UPDATE", None),
-    ("INSTA_FORCE_UPDATE_SNAPSHOTS", None),
-    ("INSTA_PENDING_DIR", None),
-    ("INSTA_SNAPSHOT_REFERENCES_FILE", None),
-];
-
 /// The values of one output.
 #[derive(Clone)]
 pub struct Snapshot {
     pub scalar: Scalar,
     pub shape: Vec<usize>,
     pub bytes: Bytes,
+    /// How many values `only` selected, if it reads results.
+    pub selected: Option<usize>,
 }
 
 impl Snapshot {
@@ -45,6 +38,31 @@ impl Snapshot {
     pub fn preview(&self) -> String {
         if self.is_text() { text::body(self) } else { text::summary(self) }
     }
+
+    /// The text of its file, with `extra` lines in the header. `source` is the manifest's path in the project.
+    pub(super) fn text(&self, source: &str, extra: &str) -> String {
+        // A JSON string is a YAML string too.
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        let is_plain =
+            source.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) && !source.starts_with(['-', '.']);
+        let mut text = format!("---\nsource: {}\n{extra}", if is_plain { source.into() } else { quoted(source) });
+        if !self.is_text() {
+            text += &format!("description: {}\n", quoted(&self.preview()));
+        }
+        text += &format!("expression: {}\n", quoted(&self.heading()));
+        if let Some(selected) = self.selected {
+            text += &format!("info:\n  selected: {selected}\n");
+        }
+        match self.is_text() {
+            true => format!("{text}---\n{}\n", self.preview()),
+            false => format!("{text}extension: {DATA_EXTENSION}\nsnapshot_kind: binary\n---\n"),
+        }
+    }
+
+    /// The contents of its data file, if it needs one.
+    pub(super) fn data(&self) -> io::Result<Option<Vec<u8>>> {
+        (!self.is_text()).then(|| zst::compress(&[&npy::header(self.scalar, &self.shape), &self.bytes])).transpose()
+    }
 }
 
 /// Where a snapshot, accepted or pending, keeps its values if it is large.
@@ -54,8 +72,8 @@ pub fn data_path(path: &Path) -> PathBuf {
     data.into()
 }
 
-fn metadata<'a>(head: &'a str, key: &str) -> Option<&'a str> {
-    let value = head.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+pub(super) fn metadata<'a>(head: &'a str, key: &str) -> Option<&'a str> {
+    let value = head.lines().find_map(|line| line.trim_start().strip_prefix(key)?.strip_prefix(':'))?;
     Some(value.trim().trim_matches(['"', '\'']))
 }
 
@@ -64,6 +82,11 @@ pub fn is_ours(path: &Path) -> bool {
     let described_by = path.to_str().and_then(|path| path.strip_suffix(".npy.zst")).map_or(path, Path::new);
     let of_manifest = |text: String| metadata(&text, "source").is_some_and(|it| it.to_lowercase().ends_with(".toml"));
     !described_by.exists() || fs::read_to_string(described_by).is_ok_and(of_manifest)
+}
+
+/// The manifest that a snapshot says it belongs to, by its path in the project.
+pub fn source_of(path: &Path) -> Option<PathBuf> {
+    insta::Snapshot::from_file(path).ok()?.metadata().source().map(PathBuf::from)
 }
 
 /// Nothing if there is no such snapshot. An error says what is wrong with it.
@@ -94,6 +117,9 @@ pub fn read(path: &Path) -> Result<Option<Snapshot>, String> {
             io::ErrorKind::NotFound => format!("is missing its data file, {name}"),
             _ => format!("has a damaged data file, {name}: {error}"),
         })?
+    } else if !body.trim_end().ends_with(']') {
+        // Its last number may have lost digits, and still be a number.
+        return Err(damaged("it ends in the middle of its values"));
     } else {
         Bytes::new(text::parse_body(body, scalar).map_err(|why| damaged(&why))?)
     };
@@ -104,7 +130,9 @@ pub fn read(path: &Path) -> Result<Option<Snapshot>, String> {
             len / scalar.size()
         )));
     }
-    Ok(Some(Snapshot { scalar, shape, bytes }))
+    let selected = metadata(head, "selected").map(str::parse).transpose();
+    let selected = selected.map_err(|_| damaged("its `selected` is not a count"))?;
+    Ok(Some(Snapshot { scalar, shape, bytes, selected }))
 }
 
 fn read_data(path: &Path, header: &[u8], len: usize) -> io::Result<Bytes> {
@@ -115,36 +143,31 @@ fn read_data(path: &Path, header: &[u8], len: usize) -> io::Result<Bytes> {
     Ok(bytes.skip(header.len()))
 }
 
-/// We have compared the values already, under the case's tolerance.
-#[derive(Clone)]
-struct KnownToDiffer;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl insta::Comparator for KnownToDiffer {
-    fn matches(&self, _: &insta::Snapshot, _: &insta::Snapshot) -> bool {
-        false
+    #[test]
+    fn the_shipped_snapshots_would_be_written_as_insta_wrote_them() {
+        let files = crate::snapshot::files_under(Path::new("snapshots"), usize::MAX);
+        let headers: Vec<PathBuf> = files.filter(|path| path.extension().is_some_and(|it| it == "snap")).collect();
+        assert!(headers.len() > 5);
+        for path in headers {
+            let (snapshot, source) = (read(&path).unwrap().unwrap(), source_of(&path).unwrap());
+            assert_eq!(snapshot.text(source.to_str().unwrap(), ""), fs::read_to_string(&path).unwrap());
+        }
     }
 
-    fn dyn_clone(&self) -> Box<dyn insta::Comparator> {
-        Box::new(self.clone())
+    #[test]
+    fn insta_and_we_read_back_any_source_and_the_selection() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("y.snap");
+        let snapshot = Snapshot { scalar: Scalar::U8, shape: vec![2], bytes: vec![1, 2].into(), selected: Some(1) };
+        for source in ["cases/a.toml", "cases/a: #b \"é\"\n---\n.toml", "-.toml"] {
+            fs::write(&path, snapshot.text(source, "made_from: {}\n")).unwrap();
+            assert_eq!(source_of(&path), Some(source.into()));
+            assert!(is_ours(&path));
+            assert_eq!(read(&path).unwrap().unwrap().selected, Some(1));
+        }
     }
-}
-
-/// Writes the pending file for the snapshot at `path`. It needs the [`WORKER_ENVIRONMENT`].
-pub fn write_pending(path: &Path, snapshot: &Snapshot, manifest: &ManifestFile) -> io::Result<()> {
-    use insta::_macro_support::{SnapshotValue, assert_snapshot};
-    let mut settings = insta::Settings::new();
-    settings.set_prepend_module_to_snapshot(false);
-    settings.set_snapshot_path(path.parent().unwrap_or(path));
-    settings.set_comparator(Box::new(KnownToDiffer));
-    let (name, preview) = (path.file_stem().map(|stem| stem.to_string_lossy()), snapshot.preview());
-    let value = if snapshot.is_text() {
-        SnapshotValue::FileText { name, content: &preview }
-    } else {
-        settings.set_description(&preview);
-        let content = zst::compress(&[&npy::header(snapshot.scalar, &snapshot.shape), &snapshot.bytes])?;
-        SnapshotValue::Binary { name, content, extension: DATA_EXTENSION }
-    };
-    let (root, source) = (&manifest.project.root, manifest.path.to_string_lossy());
-    let written = settings.bind(|| assert_snapshot(value, root, "case", "kerncase", &source, 1, &snapshot.heading()));
-    written.map_err(|error| io::Error::other(error.to_string()))
 }

@@ -163,7 +163,7 @@ impl<'a> Decoder<'a, '_> {
     fn allocate(&mut self, declared: &Declaration) -> Result<Storage> {
         let refused = |what: &str| Error::unsupported(declared.line, format!("{what} {}", declared.name));
         match declared.space {
-            None if declared.size != declared.ty.bytes().into() => Err(refused("the vector register")),
+            None if declared.size != u64::from(declared.ty.bytes()) => Err(refused("the vector register")),
             None => Ok(Storage::Register(self.temporary(declared.ty.bits()))),
             Some(Space::Param) => self.columns(declared.size, declared.line),
             Some(Space::Local) => self.local(declared).map(Storage::Local),

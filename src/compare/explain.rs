@@ -10,13 +10,7 @@ pub fn place(name: &str, shape: &[usize], index: usize) -> String {
     format!("{name}{:?}", shape::coordinates(shape, index))
 }
 
-/// Describes the misses among the `checked` scalars of the array `name`.
-pub fn explain(tally: &Tally, rule: &Rule, name: &str, scalar: Scalar, shape: &[usize], checked: usize) -> String {
-    let (misses, advice) = describe_misses(tally, rule, name, scalar, shape, checked);
-    misses + &advice
-}
-
-/// The two parts of [`explain`]: what is wrong, and what would pass.
+/// Describes the misses among the `checked` scalars of the array `name`: what is wrong, and what would pass.
 pub fn describe_misses(
     tally: &Tally,
     rule: &Rule,
@@ -155,7 +149,8 @@ mod tests {
   worst: y[1, 1] is 4.5, expected 4.0 (off by 5.00e-1, 2.1e6 ulp)
   pattern: only the last row
   tightest that would pass: { abs = 0.5 } or { abs = 0.125, rel = 0.0938 }";
-        assert_eq!(explain(&tally, &rule, "y", Scalar::F32, &[2, 2], 4), want);
+        let (misses, advice) = describe_misses(&tally, &rule, "y", Scalar::F32, &[2, 2], 4);
+        assert_eq!(misses + &advice, want);
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod rule;
 mod sort;
 mod tally;
 
-pub use explain::{describe_misses, details, explain, place};
+pub use explain::{describe_misses, details, place};
 pub use rule::{Mode, Pairs, Rule};
 pub use sort::{sort_words, sorted_order};
 pub use tally::Tally;

@@ -253,7 +253,8 @@ mod tests {
 
     #[test]
     fn work_in_place_changes_the_values_next_to_the_data() {
-        let rows: [(&str, fn(f64) -> f64, usize); 7] = [
+        type Work = fn(f64) -> f64;
+        let rows: [(&str, Work, usize); 7] = [
             ("abs", f64::abs, 1),
             ("relu", |x| if x < 0.0 { 0.0 } else { x }, 1),
             ("clamp", |x| x.clamp(-1.0, 1.0), 1),

@@ -3,7 +3,7 @@
 use super::buffers::DeviceBuffers;
 use crate::compare::{Mode, Rule};
 use crate::contents::{Filling, Inputs};
-use crate::judge::{Held, Judge, OTHER_FILLER, Verdict};
+use crate::judge::{Difference, Held, Judge, OTHER_FILLER, Verdict};
 use crate::manifest::Case;
 use crate::manifest::case::{Check, Expect, Field, Intent, Launch};
 use crate::outcome::{Failure, Phase, Reason, Stop};
@@ -38,14 +38,9 @@ impl Passes<'_> {
         outputs.into_iter().map(|field| self.judge.checked_results(&mut self.buffers, field)).collect()
     }
 
-    /// A failure for each array whose latest results do not pass for those `held`.
-    pub fn compare_with(
-        &mut self,
-        held: &[Held],
-        rule_for: impl Fn(&Rule) -> Rule,
-        reason: Reason,
-    ) -> Result<Vec<Failure>, Stop> {
-        self.judge.compare_with(&mut self.buffers, held, rule_for, reason)
+    /// Each array whose latest results do not pass for those `held`.
+    pub fn compare_with(&mut self, held: &[Held], rule_for: impl Fn(&Rule) -> Rule) -> Result<Vec<Difference>, Stop> {
+        self.judge.compare_with(&mut self.buffers, held, rule_for)
     }
 
     /// Runs the further passes that it takes to trust the first. Results that are to become snapshots (`is_new`)
@@ -81,22 +76,21 @@ impl Passes<'_> {
     /// After a mild pass: a failure for each of the `first` results that depends on the filler. One that differs is
     /// tried under each filling in turn, since a right kernel may also give other results from run to run.
     fn changes_with_filler(&mut self, mut first: Vec<Held>) -> Result<Vec<Failure>, Stop> {
-        let (case, strict) = (self.inputs.case, |rule: &Rule| Rule { outliers: 0, ..rule.clone() });
-        let mut failures = Vec::new();
-        let controls = [Filling::First, Filling::Mild].repeat(CONTROL_ROUNDS);
-        for (nth, filling) in [Filling::Mild].into_iter().chain(controls).enumerate() {
+        let strict = |rule: &Rule| Rule { outliers: 0, ..rule.clone() };
+        let has = |differences: &[Difference], array: usize| differences.iter().any(|it| it.array == array);
+        let mut differences = self.compare_with(&first, strict)?;
+        first.retain(|(array, _)| has(&differences, *array));
+        for filling in [Filling::First, Filling::Mild].repeat(CONTROL_ROUNDS) {
             if first.is_empty() {
                 break;
-            } else if nth > 0 {
-                self.run(filling)?;
             }
-            failures = self.compare_with(&first, strict, Reason::Mismatch)?;
-            let is_of = |failure: &Failure, array: usize| failure.buffer.as_ref() == Some(&case.arrays[array].name);
-            first.retain(|(array, _)| failures.iter().any(|it| is_of(it, *array)) == (filling == Filling::Mild));
-            failures.retain(|failure| first.iter().any(|(array, _)| is_of(failure, *array)));
+            self.run(filling)?;
+            let again = self.compare_with(&first, strict)?;
+            first.retain(|(array, _)| has(&again, *array) == (filling == Filling::Mild));
         }
-        failures.iter_mut().for_each(|failure| failure.message += OTHER_FILLER);
-        Ok(failures)
+        differences.retain(|difference| first.iter().any(|(array, _)| *array == difference.array));
+        let blame = |Difference { failure, .. }| Failure { message: failure.message + OTHER_FILLER, ..failure };
+        Ok(differences.into_iter().map(blame).collect())
     }
 
     /// The further passes of `--repeat`, each of which must give the very bits of the `first`.
@@ -108,7 +102,8 @@ impl Passes<'_> {
             }
             let mut failures = self.run(if run % 2 == 0 { Filling::Second } else { Filling::First })?.failures();
             if failures.is_empty() {
-                failures = self.compare_with(first, bitwise, Reason::Unstable)?;
+                let unstable = |it: Difference| Failure { reason: Reason::Unstable, ..it.failure };
+                failures = self.compare_with(first, bitwise)?.into_iter().map(unstable).collect();
             }
             for failure in &mut failures {
                 failure.message = format!("run {run} of {runs} differs from the first: {}", failure.message);

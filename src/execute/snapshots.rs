@@ -140,11 +140,11 @@ impl<'a> Snapshots<'a> {
         }
         let claim = self.claim();
         let theirs = if claim.rival().is_some() { self.rival_snapshots() } else { Vec::new() };
-        let disagreements = passes.compare_with(&theirs, Rule::clone, Reason::Mismatch)?;
+        let disagreements = passes.compare_with(&theirs, Rule::clone)?;
         if let Some(rival) = claim.rival().filter(|_| claim.is_disputed() || !disagreements.is_empty()) {
             let label = self.device.label();
             outcome.message = format!("devices disagree on a new snapshot ({label} and {rival}), so none is pending");
-            disagreements.iter().for_each(|failure| outcome.message += &format!("\n{}", failure.message));
+            disagreements.iter().for_each(|it| outcome.message += &format!("\n{}{}", it.failure.message, it.advice));
             outcome.message += "\nLoosen the tolerance, or ask for snapshot = \"per-device\".";
             self.slots.iter().try_for_each(|slot| snapshot::remove(&pending_path(&slot.path)))?;
             claim.record(true)?;

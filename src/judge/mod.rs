@@ -19,7 +19,7 @@ pub use fetched::{Held, differences};
 pub use validate::validate;
 pub use verdict::{OTHER_FILLER, Verdict};
 
-use crate::compare::{Rule, explain};
+use crate::compare::{Rule, describe_misses};
 use crate::contents::layout::{block_and_piece, copy_strided, field_size};
 use crate::contents::{Filling, Inputs, Results, Values, in_pieces};
 use crate::manifest::Case;
@@ -49,6 +49,14 @@ pub struct Window<'a> {
     pub first: usize,
     pub elements: &'a [u8],
     pub guard_after: &'a [u8],
+}
+
+/// How an output differs from its results in another pass or on another device.
+pub struct Difference {
+    pub array: usize,
+    pub failure: Failure,
+    /// The lines that say what tolerance would pass.
+    pub advice: String,
 }
 
 /// Judges the passes of one case.
@@ -145,26 +153,27 @@ impl<'a> Judge<'a> {
         Ok((field.array, fetched::zero_unchecked(&self.results, field, bytes)?))
     }
 
-    /// A failure for each array whose latest results do not pass for those `held`, under `rule_for` its own rule.
+    /// Each array whose latest results do not pass for those `held`, under `rule_for` its own rule.
     pub fn compare_with(
         &mut self,
         memory: &mut dyn Readback,
         held: &[Held],
         rule_for: impl Fn(&Rule) -> Rule,
-        reason: Reason,
-    ) -> Result<Vec<Failure>, Stop> {
+    ) -> Result<Vec<Difference>, Stop> {
         for (array, _) in held {
             self.fetch(memory, *array)?;
         }
-        let mut failures = Vec::new();
+        let mut differences = Vec::new();
         for (id, rule, tally) in fetched::compare_held(&self.results, held, rule_for)? {
             if !tally.passes(&rule) {
                 let array = &self.case.arrays[id];
-                let message = explain(&tally, &rule, &array.name, array.scalar, &array.shape, array.len());
-                failures.push(Failure::new(reason, message).at(&array.name, tally.first_index()));
+                let (misses, advice) =
+                    describe_misses(&tally, &rule, &array.name, array.scalar, &array.shape, array.len());
+                let failure = Failure::new(Reason::Mismatch, misses).at(&array.name, tally.first_index());
+                differences.push(Difference { array: id, failure, advice });
             }
         }
-        Ok(failures)
+        Ok(differences)
     }
 
     /// A picture of each output that has a mismatch in the latest pass.

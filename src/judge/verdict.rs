@@ -219,7 +219,7 @@ impl Verdict {
         }
         if self.is_sound() {
             self.faults = second.faults.into_iter().chain(second.changed).collect();
-            self.faults.iter_mut().for_each(|fault| fault.advice += OTHER_FILLER);
+            self.faults.iter_mut().for_each(|fault| fault.advice = OTHER_FILLER.into());
             self.doubtful = self.doubtful.take().or(second.doubtful);
         }
     }

@@ -36,6 +36,18 @@ pub struct Kernel {
     pub name: String,
     pub is_template: bool,
     pub parameters: Vec<Parameter>,
+    pub spelling: Spelling,
+}
+
+/// How the source writes a kernel, which is what it takes to name it in C++.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spelling {
+    /// Such as `ops::detail::`. One that has no name is left out.
+    pub namespace: String,
+    /// The tokens of each template parameter, such as `int N = 4`.
+    pub template: Vec<Vec<String>>,
+    /// The tokens of each parameter's type.
+    pub types: Vec<Vec<String>>,
 }
 
 /// A kernel parameter, a module variable or a struct's field.
@@ -111,5 +123,10 @@ pub fn demangle(symbol: &str) -> Option<Kernel> {
     let name = Name::demangle(symbol)?;
     let scope = types::Scope::new(Language::CudaCpp);
     let parameters = name.parameters.as_ref()?.iter().map(|spelt| scope.parameter(&lexer::tokens(spelt))).collect();
-    Some(Kernel { name: name.bare().to_owned(), is_template: name.is_template(), parameters })
+    Some(Kernel {
+        name: name.bare().to_owned(),
+        is_template: name.is_template(),
+        parameters,
+        spelling: Spelling::default(),
+    })
 }

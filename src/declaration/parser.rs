@@ -3,7 +3,7 @@
 use super::lexer::{Token, closing, enclosed, find, is_word, text_at};
 use super::preprocessor::PACKING;
 use super::types::{Scope, closing_angle};
-use super::{Declarations, FieldName, Kernel, Kind, Language, Parameter, Usage, usage};
+use super::{Declarations, FieldName, Kernel, Kind, Language, Parameter, Spelling, Usage, usage};
 use std::collections::HashMap;
 
 /// Words whose bracketed operands are no part of a type or a parameter list.
@@ -25,17 +25,20 @@ pub fn parse(tokens: &[Token], language: Language) -> Declarations {
     let mut scope = Scope::new(language);
     let mut found = Declarations::default();
     let (mut start, mut at) = (0, 0);
+    let mut namespaces: Vec<String> = Vec::new();
     while at < tokens.len() {
         let head = &tokens[start..at];
         match text_at(tokens, at) {
             "(" | "[" => at = closing(tokens, at),
             "{" if find(head, "namespace").is_some() || text_at(head, head.len().wrapping_sub(1)) == "\"C\"" => {
+                let name = find(head, "namespace").map(|keyword| without_attributes(&head[keyword + 1..]).concat());
+                namespaces.push(name.filter(|name| !name.is_empty()).map(|name| name + "::").unwrap_or_default());
                 start = at + 1;
             }
             "{" => {
                 let head = without_attributes(head);
                 let is_function = find(&head, "(").is_some();
-                found.kernels.extend(kernel(&mut scope, &head, enclosed(tokens, at)));
+                found.kernels.extend(kernel(&mut scope, &head, enclosed(tokens, at), &namespaces));
                 found.has_program_variables |= is_function && has_static_variable(enclosed(tokens, at));
                 at = closing(tokens, at);
                 // A struct or an initializer goes on to its semicolon.
@@ -47,7 +50,10 @@ pub fn parse(tokens: &[Token], language: Language) -> Declarations {
                 statement(&mut scope, head, &mut found);
                 start = at + 1;
             }
-            "}" => start = at + 1,
+            "}" => {
+                namespaces.pop();
+                start = at + 1;
+            }
             _ => {}
         }
         at += 1;
@@ -115,7 +121,7 @@ fn parameters(scope: &Scope, list: &[Token]) -> Vec<Parameter> {
     split(list, ",").into_iter().map(|tokens| scope.parameter(tokens)).collect()
 }
 
-fn kernel(scope: &mut Scope, head: &[Token], body: &[Token]) -> Option<Kernel> {
+fn kernel(scope: &mut Scope, head: &[Token], body: &[Token], namespaces: &[String]) -> Option<Kernel> {
     let template = find(head, "template").map(|at| &head[at..closing_angle(head, at + 1).min(head.len())]);
     let skipped = template.map_or(0, <[Token]>::len);
     let open = skipped + find(&head[skipped..], "(")?;
@@ -141,7 +147,23 @@ fn kernel(scope: &mut Scope, head: &[Token], body: &[Token]) -> Option<Kernel> {
             }
         }
     }
-    Some(Kernel { name, is_template: template.is_some(), parameters })
+    let owned = |tokens: &[Token]| tokens.iter().map(|token| token.to_string()).collect::<Vec<_>>();
+    let types = split(enclosed(head, open), ",").into_iter().zip(&parameters);
+    let spelling = Spelling {
+        namespace: namespaces.concat(),
+        template: split(template.and_then(|it| it.get(2..)).unwrap_or_default(), ",").into_iter().map(owned).collect(),
+        types: types.map(|(tokens, parameter)| owned(&type_alone(tokens, &parameter.name))).collect(),
+    };
+    Some(Kernel { name, is_template: template.is_some(), parameters, spelling })
+}
+
+/// A parameter's declaration without its name and default value.
+fn type_alone(tokens: &[Token], name: &str) -> Vec<Token> {
+    let mut tokens = tokens[..find(tokens, "=").unwrap_or(tokens.len())].to_vec();
+    if let Some(at) = tokens.iter().rposition(|token| &**token == name) {
+        tokens.remove(at);
+    }
+    tokens
 }
 
 fn statement(scope: &mut Scope, original: &[Token], found: &mut Declarations) {

@@ -44,6 +44,7 @@ pub use document::Document;
 pub use file::{ManifestFile, Override};
 pub use json_schema::json_schema;
 pub use names::DeviceSizes;
+pub use parse::LOOSE_KEYS;
 pub use requirement::{Need, Requirement};
 pub use unbound::NamedLaunch;
 pub use whole_case::init_order;

@@ -34,6 +34,66 @@ fn a_new_manifest_runs_as_it_is() {
 }
 
 #[test]
+fn a_new_manifest_gives_only_the_arguments_that_names_do_not() {
+    let kernel = "kernel void k(global const int *n, global int *y, int i, float alpha, uint count, uint size, local int *tile) {
+        if (get_global_id(0) < count) y[get_global_id(0)] = n[get_global_id(0)] + i + alpha + size; }";
+    let project = Project::new();
+    project.write("kernels/k.cl", kernel).kerncase("new k.cl").exits(0);
+    assert!(
+        project
+            .read("cases/k.toml")
+            .ends_with("args = { i = \"i_1\", size = \"count\", tile = { local = \"64 * 8\" } }\n")
+    );
+    let results = project.kerncase("run --format json").exits(1).results();
+    assert_eq!(results[0]["reason"], "snapshot-new");
+}
+
+#[test]
+fn a_new_manifest_names_a_cuda_kernel_as_its_author_would() {
+    let source = "#include <vector>
+        #include <lib/types.cuh>
+        namespace ops { namespace {
+        static __global__ void hidden(real *y, bool flag) { y[0] = flag; }
+        }
+        namespace v2::detail {
+        template <typename T, int BLOCK, bool FAST, class Acc = T> __global__ void scale(const T *x, Acc *y, T by) {}
+        } }
+        __global__ void fill(float *__restrict__ y, int n) {}
+        __global__ void fill(unsigned *y, int n = 1) {}
+        struct View { const float *x; float *y; int n; float gain; };
+        extern \"C\" { __global__ void view(View v) {} }
+        __global__ void unnamed(float *y, int) {}
+        int main() { std::vector<int> v; fill<<<1, 1>>>((float *)0, 1); }";
+    let project = Project::new();
+    project.write("src/all.cuh", source).write("kerncase.toml", "options.cuda = ['-Ithird', '-DWIDE']");
+    project
+        .write("third/lib/types.cuh", "#include \"real.h\"")
+        .write("third/lib/real.h", "#ifdef WIDE\ntypedef double real;\n#endif");
+    let all =
+        "ops::hidden; ops::v2::detail::scale<float, 64, false>; fill(float*, int); fill(unsigned*, int); view; unnamed";
+    project.kerncase("new src/all.cuh").exits(2).says(all);
+    project
+        .kerncase("new src/all.cuh --entry fill")
+        .exits(2)
+        .says("--entry: fill(float*, int); fill(unsigned*, int)\n");
+    project.kerncase("new src/all.cuh --entry veiw").exits(2).says("did you mean `view`?");
+    let rows = [
+        ("hidden", "entry = \"ops::hidden\"", "type = \"f64\""),
+        ("hidden", "flag = true", "local = 64\n"),
+        ("detail::scale<half>", "entry = \"ops::v2::detail::scale<half, 64, false>\"", "out\"\ntype = \"f16\""),
+        ("fill(unsigned int *, int)", "entry = \"fill(unsigned*, int)\"", "type = \"u32\""),
+        ("view", "args = { v = { n = \"n\", gain = 1.5 } }", "[buffers.x]"),
+        ("unnamed", "args = [\"y\", { i32 = \"n\" }]", "[buffers.y]"),
+    ];
+    for (nth, (entry, first, second)) in rows.into_iter().enumerate() {
+        project.kerncase(&format!("new src/all.cuh --entry '{entry}' -o cases/{nth}.toml")).exits(0);
+        let text = project.read(&format!("cases/{nth}.toml"));
+        assert!(text.contains(first) && text.contains(second), "{text}");
+    }
+    project.kerncase("check").exits(0);
+}
+
+#[test]
 fn the_schema_admits_the_shipped_cases_and_not_a_slip() {
     let project = Project::new();
     project.copy(&checkout("cases"), "cases").write("schema.json", project.kerncase("schema").exits(0).stdout);

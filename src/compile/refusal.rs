@@ -4,7 +4,6 @@ use super::places::relabel;
 use crate::cache;
 use crate::manifest::case::Kernel;
 use crate::outcome::{Failure, Reason, Stop};
-use crate::problem::counted;
 use serde::{Deserialize, Serialize};
 
 const ERRORS_SHOWN: usize = 3;
@@ -75,9 +74,6 @@ impl From<Refusal> for Stop {
         let mut message = if shown.is_empty() { headline.clone() } else { format!("{headline}:") };
         shown.iter().for_each(|line| message += &format!("\n{}", console::truncate_str(line, COLUMNS_SHOWN, "…")));
         let file = (!lines.is_empty()).then(|| save(&format!("{headline}:\n{log}\n"))).flatten();
-        if let Some(file) = &file {
-            message += &format!("\nThe whole log ({}) is in {}", counted(lines.len(), "line"), file.display());
-        }
         advice.into_iter().for_each(|advice| message += &format!("\n{advice}"));
         let failure = |reason| Failure { log: file, ..Failure::new(reason, &message) };
         match cause {
@@ -105,6 +101,7 @@ fn first_errors<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
 /// A log is named by its contents, so cases that share a build share its file.
 fn save(log: &str) -> Option<std::path::PathBuf> {
     let path = cache::dir().join("logs").join(format!("{:016x}.log", xxhash_rust::xxh3::xxh3_64(log.as_bytes())));
+    cache::mark_used(&path);
     (path.exists() || cache::write_atomically(&path, log.as_bytes()).is_ok()).then_some(path)
 }
 

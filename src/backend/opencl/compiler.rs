@@ -54,14 +54,14 @@ impl Compiler {
         program.build(&[link.device.id()], &self.options).map(|()| program)
     }
 
-    /// Builds the kernel's code, with `addition` after it if it is source.
-    pub fn build(&self, link: &Link, addition: &str) -> Result<Program, Stop> {
+    /// Builds the kernel's code. Source goes between the texts `before` and `after`.
+    pub fn build(&self, link: &Link, before: &str, after: &str) -> Result<Program, Stop> {
         let takes_spirv = || link.device.il_version().is_ok_and(|versions| versions.contains("SPIR-V"));
         let created = match self.kernel.language {
             Language::Spirv if !takes_spirv() => return Err(Stop::Skip("the driver does not take SPIR-V".into())),
             Language::Spirv => Program::create_from_il(&link.context, &self.unit.bytes),
             Language::OpenClBinary => from_binary(link, &self.unit.bytes),
-            _ => Program::create_from_source(&link.context, &(self.unit.text().into_owned() + addition)),
+            _ => Program::create_from_source(&link.context, &[before, &self.unit.text(), after].concat()),
         };
         let mut program =
             created.map_err(|error| Refusal::new(Cause::Source, format!("the driver refuses it: {error}"), ""))?;

@@ -133,7 +133,7 @@ fn measure(questions: &[Question], link: &Link, compiler: &Compiler) -> Option<V
     for (nth, expression) in expressions.iter().enumerate() {
         let _ = writeln!(text, "kerncase_answers[{nth}] = {expression};");
     }
-    let program = compiler.build(link, &(text + "}\n")).ok()?;
+    let program = compiler.build(link, "", &(text + "}\n")).ok()?;
     let mut numbers = run(&program, expressions.len(), link).ok()?.into_iter().map(|number| number as usize);
     questions.iter().map(|question| read_answer(&question.fields, &mut numbers)).collect()
 }

@@ -1,7 +1,7 @@
 //! An OpenCL program with its kernels, loaded from the cache's binary where there is one.
 
 use super::compiler::Compiler;
-use super::signature::{self, Signatures};
+use super::signature::{self, Interface};
 use super::{Link, cannot};
 use crate::backend::Entry;
 use crate::cache;
@@ -23,9 +23,7 @@ const MOST_UNUSED_KERNELS: usize = 2;
 /// What the cache holds beside a binary. A program made from one may have lost its signatures.
 #[derive(Serialize, Deserialize)]
 struct Description {
-    signatures: Signatures,
-    /// Program-scope variables would carry one run's results into the next.
-    has_variables: bool,
+    interface: Interface,
     /// Asking for a binary can cost more than the build, so only a program that a later run uses again gets one.
     /// Absent once that was tried.
     first_run: Option<u64>,
@@ -46,13 +44,17 @@ impl Built {
         let compiler = Compiler::new(spec, unit, key);
         let cached = binary.filter(|it| !it.is_empty()).and_then(|binary| compiler.build_binary(link, &binary).ok());
         let is_from_source = cached.is_none();
-        let program = cached.map_or_else(|| compiler.build(link, ""), Ok)?;
+        let preamble = known.as_ref().map_or("", |known| &known.interface.preamble);
+        let mut program = cached.map_or_else(|| compiler.build(link, preamble, ""), Ok)?;
         let is_new = known.is_none();
         let description = known.unwrap_or_else(|| {
-            let (signatures, has_variables) = signature::read(link, &program, &compiler);
-            let first_run = Some(run).filter(|_| spec.language == Language::OpenClC && !has_variables);
-            Description { signatures, has_variables, first_run }
+            let interface = signature::read(link, &program, &compiler);
+            let first_run = Some(run).filter(|_| spec.language == Language::OpenClC && !interface.has_variables);
+            Description { interface, first_run }
         });
+        if is_new && !description.interface.preamble.is_empty() {
+            program = compiler.build(link, &description.interface.preamble, "")?;
+        }
         let mut built = Self { kernels: HashMap::new(), program, description, compiler, key, run };
         let Compiler { unit, .. } = &built.compiler;
         if unit.headers.may_be_incomplete || (is_from_source && !unit.is_current(spec, run)) {
@@ -64,7 +66,7 @@ impl Built {
     }
 
     pub fn wants_saving(&self, link: &Link) -> bool {
-        let unused = self.description.signatures.len().saturating_sub(self.kernels.len());
+        let unused = self.description.interface.signatures.len().saturating_sub(self.kernels.len());
         self.description.first_run.is_some_and(|first| first != self.run)
             && (!link.is_pocl || unused <= MOST_UNUSED_KERNELS)
     }
@@ -82,9 +84,10 @@ impl Built {
     pub fn reset_variables(&mut self, link: &Link) -> Result<(), Stop> {
         /// PoCL keeps one copy of the variables for all programs with the same text, so each build gets its own.
         static INSTANCES: AtomicUsize = AtomicUsize::new(0);
-        if self.description.has_variables {
+        let Interface { has_variables, preamble, .. } = &self.description.interface;
+        if *has_variables {
             let instance = INSTANCES.fetch_add(1, Ordering::Relaxed);
-            let program = self.compiler.build(link, &format!("typedef int kerncase_instance_{instance};\n"))?;
+            let program = self.compiler.build(link, preamble, &format!("typedef int kerncase_instance_{instance};\n"))?;
             self.kernels.clear();
             self.program = program;
         }
@@ -93,7 +96,7 @@ impl Built {
 
     pub fn kernel(&mut self, link: &Link, name: &str) -> Result<&(Kernel, Rc<Entry>), Stop> {
         if !self.kernels.contains_key(name) {
-            let signatures = &self.description.signatures;
+            let signatures = &self.description.interface.signatures;
             let no_such =
                 |_| Failure::new(Reason::Signature, unknown("entry", name, signatures.keys().map(String::as_str)));
             let kernel = Kernel::create(&self.program, name).map_err(no_such)?;

@@ -1,10 +1,11 @@
 //! The parameters of a program's kernels: what the driver tells, completed from the source or the SPIR-V.
 
+use serde::{Deserialize, Serialize};
 use super::compiler::Compiler;
 use super::{Link, probe, spirv};
 use crate::backend::{Parameter, Space};
 use crate::data::Api;
-use crate::declaration::{self, Declarations, Kind};
+use crate::declaration::{self, Declarations, Kind, Usage};
 use crate::source::Language;
 use crate::source::symbol::{bare_type, built_in};
 use indexmap::IndexMap;
@@ -14,8 +15,18 @@ use std::cell::LazyCell;
 
 pub type Signatures = IndexMap<String, Vec<Parameter>>;
 
-/// With whether the program has variables that outlive a launch.
-pub fn read(link: &Link, program: &Program, compiler: &Compiler) -> (Signatures, bool) {
+/// What a program takes and keeps.
+#[derive(Serialize, Deserialize)]
+pub struct Interface {
+    pub signatures: Signatures,
+    /// Program-scope variables would carry one run's results into the next.
+    pub has_variables: bool,
+    /// Macros to build the source with, if the driver cannot launch it as it is.
+    pub preamble: String,
+}
+
+pub fn read(link: &Link, program: &Program, compiler: &Compiler) -> Interface {
+    let mut preamble = String::new();
     let mut signatures = Signatures::new();
     for name in program.kernel_names().split(';').filter(|name| !name.is_empty()) {
         if let Ok(kernel) = Kernel::create(program, name) {
@@ -29,7 +40,9 @@ pub fn read(link: &Link, program: &Program, compiler: &Compiler) -> (Signatures,
         Language::OpenClC => {
             let declared = LazyCell::new(|| declarations(compiler));
             if signatures.values().flatten().any(probe::is_opaque) {
-                resolve_handles(&mut signatures, &declared);
+                let spelt_out = resolve_handles(&mut signatures, &declared);
+                // PoCL tells a handle by the name of its type, and crashes on a `typedef` of one.
+                preamble = if link.is_pocl { spelt_out } else { String::new() };
                 probe::complete(&mut signatures, &declared, link, compiler);
             }
             // PoCL reports no variables, and Intel's runtime counts constant tables too.
@@ -49,7 +62,7 @@ pub fn read(link: &Link, program: &Program, compiler: &Compiler) -> (Signatures,
         }
         _ => driver_has_variables,
     };
-    (signatures, has_variables)
+    Interface { signatures, has_variables, preamble }
 }
 
 fn declarations(compiler: &Compiler) -> Declarations {
@@ -66,19 +79,32 @@ fn declarations(compiler: &Compiler) -> Declarations {
     declaration::read(&unit.text(), Language::OpenClC, &options, &header)
 }
 
-/// A driver calls a sampler or an image by the name of its `typedef`.
-fn resolve_handles(signatures: &mut Signatures, declared: &Declarations) {
+/// A driver calls a sampler or an image by the name of its `typedef`. This gives each its true type, and returns a
+/// macro for each such kernel that rewrites its parameters likewise.
+fn resolve_handles(signatures: &mut Signatures, declared: &Declarations) -> String {
+    let mut macros = String::new();
     for (name, parameters) in signatures {
         let Some(kernel) = declared.kernel(name).filter(|it| it.parameters.len() == parameters.len()) else { continue };
-        for (parameter, in_source) in parameters.iter_mut().zip(&kernel.parameters) {
-            parameter.space = match in_source.kind {
-                Kind::Sampler => Space::Sampler,
-                Kind::Image { .. } => Space::Image,
+        let written: Vec<String> = (0..parameters.len()).map(|nth| format!("kerncase_{nth}")).collect();
+        let mut rewritten = written.clone();
+        for ((parameter, in_source), text) in parameters.iter_mut().zip(&kernel.parameters).zip(&mut rewritten) {
+            let (space, access) = match (in_source.kind, in_source.usage) {
+                (Kind::Sampler, _) => (Space::Sampler, ""),
+                (Kind::Image { .. }, Usage::Read) => (Space::Image, "__read_only"),
+                (Kind::Image { .. }, Usage::Write) => (Space::Image, "__write_only"),
+                (Kind::Image { .. }, Usage::Any) => (Space::Image, "__read_write"),
                 _ => continue,
             };
-            parameter.type_name.clone_from(&in_source.type_name);
+            if parameter.space != space {
+                (parameter.space, parameter.type_name) = (space, in_source.type_name.clone());
+                *text = format!("{access} {} {}", in_source.type_name, in_source.name);
+            }
+        }
+        if rewritten != written {
+            macros += &format!("#define {name}({}) {name}({})\n", written.join(", "), rewritten.join(", "));
         }
     }
+    macros
 }
 
 fn parameter(kernel: &Kernel, index: u32) -> opencl3::Result<Parameter> {

@@ -4,10 +4,48 @@ use crate::data::Api;
 use crate::manifest::{DeviceSizes, Need, Requirement};
 use serde::{Deserialize, Serialize};
 
+/// What runs a device's kernels. CUDA has two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Driver {
+    OpenCl,
+    Cuda,
+    /// Our own, which runs PTX on the CPU.
+    Engine,
+}
+
+impl Driver {
+    /// The one that the machine's owner installs.
+    pub fn of(api: Api) -> Self {
+        match api {
+            Api::OpenCl => Self::OpenCl,
+            Api::Cuda => Self::Cuda,
+        }
+    }
+}
+
+/// Why an API offers no device. The text says what is missing and how to get it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Unavailable {
+    /// The machine has no such device, so its cases are skipped.
+    Absent(String),
+    /// A worker, a driver or a sanitizer did not start, so its cases fail.
+    Broken(String),
+}
+
+impl std::fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self::Absent(why) | Self::Broken(why)) = self;
+        f.write_str(why)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Device {
+    /// Whose kernels it runs.
     pub api: Api,
-    /// Its place among the API's devices.
+    pub reached_through: Driver,
+    /// Its place among its driver's devices.
     pub index: usize,
     pub name: String,
     /// How many earlier devices have the same name.
@@ -32,6 +70,10 @@ pub struct Device {
 }
 
 impl Device {
+    pub fn is_engine(&self) -> bool {
+        self.reached_through == Driver::Engine
+    }
+
     /// The API and the name, as results give them and `--device` matches them.
     pub fn label(&self) -> String {
         match self.twin {

@@ -2,15 +2,16 @@
 
 #[cfg(feature = "cuda")]
 mod cuda;
+mod cuda_calls;
 mod device;
+pub mod engine;
 mod opencl;
 mod pool;
 mod programs;
 
 pub use crate::compile::signature::{Entry, Member, Parameter, Space};
-pub use device::Device;
+pub use device::{Device, Driver, Unavailable};
 
-use crate::data::Api;
 use crate::manifest::Case;
 use crate::manifest::case::{Arg, Buffer, Launch};
 use crate::outcome::Stop;
@@ -55,6 +56,10 @@ pub trait Backend {
     fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<f64, Stop>;
     /// Sets the module's variables, launches in order, and waits. If `timed`, returns the device's nanoseconds.
     fn run(&mut self, globals: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Stop>;
+    /// Why a real device may give other bits than the launches since `build` did.
+    fn inexactness(&self) -> Option<&'static str> {
+        None
+    }
     /// Frees every memory.
     fn release(&mut self);
     /// Whether `tidy` has work.
@@ -68,17 +73,21 @@ pub trait Backend {
 pub type Fill<'a> = &'a mut dyn FnMut(Range<usize>, &mut [u8]);
 pub type Visit<'a> = &'a mut dyn FnMut(Range<usize>, &[u8]);
 
+const WITHOUT_GPU: &str = "`--device cuda:cpu` runs CUDA on the CPU";
+
 #[cfg(not(feature = "cuda"))]
 const NO_CUDA: &str = "this kerncase was built without CUDA; install it with `--features cuda`";
 
-/// Starts the API. An error says what is missing and how to install it.
-pub fn devices(api: Api) -> Result<Vec<Device>, String> {
-    let mut devices = match api {
-        Api::OpenCl => opencl::devices()?,
+/// Starts the driver. The list is empty only for NVIDIA's, where that is not installed.
+pub fn devices(driver: Driver) -> Result<Vec<Device>, Unavailable> {
+    let mut devices = match driver {
+        Driver::OpenCl => opencl::devices().map_err(Unavailable::Absent)?,
+        Driver::Engine => vec![engine::device()],
+        Driver::Cuda if crate::os::cuda_driver().is_none() => Vec::new(),
         #[cfg(feature = "cuda")]
-        Api::Cuda => cuda::devices()?,
+        Driver::Cuda => cuda::devices()?,
         #[cfg(not(feature = "cuda"))]
-        Api::Cuda => return Err(NO_CUDA.into()),
+        Driver::Cuda => return Err(Unavailable::Absent(format!("{NO_CUDA}; {WITHOUT_GPU}"))),
     };
     for later in (1..devices.len()).rev() {
         let twins = devices[..later].iter().filter(|earlier| earlier.name == devices[later].name).count();
@@ -88,11 +97,12 @@ pub fn devices(api: Api) -> Result<Vec<Device>, String> {
 }
 
 pub fn open(device: &Device) -> Result<Box<dyn Backend>, Stop> {
-    match device.api {
-        Api::OpenCl => Ok(Box::new(opencl::OpenCl::open(device)?)),
+    match device.reached_through {
+        Driver::OpenCl => Ok(Box::new(opencl::OpenCl::open(device)?)),
+        Driver::Engine => Ok(Box::new(engine::Engine::new(device))),
         #[cfg(feature = "cuda")]
-        Api::Cuda => Ok(Box::new(cuda::Cuda::open(device)?)),
+        Driver::Cuda => Ok(Box::new(cuda::Cuda::open(device)?)),
         #[cfg(not(feature = "cuda"))]
-        Api::Cuda => Err(Stop::Skip(NO_CUDA.into())),
+        Driver::Cuda => Err(Stop::Skip(NO_CUDA.into())),
     }
 }

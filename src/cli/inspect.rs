@@ -1,11 +1,11 @@
 //! `check`, `list` and `devices`: the commands that run no kernel.
 
 use super::Exit;
-use super::select::Select;
+use super::select::{Architecture, Select};
 use crate::data::Api;
 use crate::problem::counted;
-use crate::report::{Format, Human, json_line, plain, print_error, print_line};
-use crate::runner::{Plan, Planned, Runner, Selection};
+use crate::report::{Format, Human, Summary, json_line, plain, print_error, print_line};
+use crate::runner::{Plan, Planned, Runner, Selection, Settings};
 use console::style;
 use serde_json::json;
 
@@ -15,6 +15,17 @@ pub struct Args {
     select: Select,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    #[command(flatten)]
+    common: Args,
+    /// Also compile every kernel, find each entry and check its arguments. CUDA needs no GPU for this
+    #[arg(long, help_heading = "Options")]
+    build: bool,
+    #[command(flatten)]
+    architecture: Architecture,
 }
 
 #[derive(clap::Args)]
@@ -40,12 +51,42 @@ fn load(args: &Args, validate: bool, show: impl Fn(&Plan)) -> Exit {
     if plan.invalid.is_empty() { Exit::Success } else { Exit::Invalid }
 }
 
-pub fn check(args: &Args) -> Exit {
+pub fn check(CheckArgs { common: args, build, architecture }: &CheckArgs) -> Exit {
+    if *build {
+        return check_builds(args, architecture.number);
+    }
     load(args, true, |plan| {
         if args.format == Format::Human {
             print_line(format!("{} valid, {} invalid", counted(plan.cases.len(), "case"), plan.invalid.len()));
         }
     })
+}
+
+fn check_builds(args: &Args, architecture: Option<u32>) -> Exit {
+    let plan = match args.select.plan(&Selection { validate: true, ..args.select.selection() }, None) {
+        Ok(plan) => plan,
+        Err(exit) => return exit,
+    };
+    let mut settings = Settings { architecture, device: std::env::var("KERNCASE_DEVICE").ok(), ..Settings::default() };
+    settings.options.only_build = true;
+    let runner = Runner::default();
+    let assignment = runner.assign(&plan, &settings);
+    let mut human = Human::new(assignment.len());
+    human.quiet = true;
+    let mut outcomes = Vec::new();
+    runner.run(&assignment, &settings, &mut |outcome| {
+        match args.format {
+            Format::Human => human.outcome(&outcome),
+            Format::Json => print_line(json_line(&outcome)),
+        }
+        outcomes.push(outcome);
+    });
+    let summary = Summary::of(&outcomes);
+    if args.format == Format::Human {
+        human.failures(&outcomes, &|_| None);
+        human.summary(&summary, &["the kernels were built and their arguments checked; nothing was launched".into()]);
+    }
+    summary.exit()
 }
 
 pub fn list(args: &Args) -> Exit {

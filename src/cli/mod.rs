@@ -29,7 +29,7 @@ enum Command {
     /// Run cases
     Run(run::Args),
     /// Check manifests without a device
-    Check(inspect::Args),
+    Check(inspect::CheckArgs),
     /// List cases
     List(inspect::Args),
     /// List the devices, and say what is missing for an API that has none

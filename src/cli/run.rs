@@ -1,6 +1,7 @@
 //! `kerncase run`, once or under `--watch`.
 
 use super::output::Reports;
+use super::select::Architecture;
 use super::select::{Deny, Select};
 use super::{Exit, last_failed, nothing_ran, watch};
 use crate::outcome::{Outcome, ShardMark};
@@ -37,6 +38,8 @@ struct Running {
     /// Run on the device whose name contains TEXT, or on all [default: one for each API, a GPU first]
     #[arg(long, value_name = "TEXT|all", env = "KERNCASE_DEVICE")]
     device: Option<String>,
+    #[command(flatten)]
+    architecture: Architecture,
     /// Share the cases among all devices of the chosen model
     #[arg(long)]
     spread: bool,
@@ -133,6 +136,7 @@ impl Args {
         // A shard's results may be merged into a page.
         settings.options.pictures = self.reporting.reports.html.is_some() || self.shard.is_some();
         settings.options.dump = self.reporting.dump.clone();
+        settings.architecture = self.running.architecture.number;
         settings.deny = self.deny.deny.clone();
         settings
     }
@@ -144,6 +148,7 @@ impl Args {
         option("--exact", &outcome.id);
         option("--device", outcome.device.as_ref()?);
         self.select.set.iter().for_each(|it| option("--set", &format!("{}={}", it.name, it.value)));
+        self.running.architecture.number.iter().for_each(|number| option("--arch", &format!("sm_{number}")));
         self.running.repeat.iter().for_each(|count| option("--repeat", &count.to_string()));
         self.deny.deny.iter().for_each(|denial| option("--deny", &denial.to_string()));
         words.extend(self.running.sanitize.then(|| "--sanitize".into()));
@@ -175,7 +180,10 @@ impl Args {
             human.failures(&outcomes, &|outcome| self.rerun(outcome));
             let left = assignment.len() - outcomes.len();
             let stopped = (left > 0).then(|| format!("{} did not run after the first failure", counted(left, "case")));
-            human.summary(&Summary::of(&outcomes), stopped.as_slice());
+            let engine = assignment.devices().find(|device| device.is_engine()).map(|engine| {
+                format!("CUDA ran on the CPU, as {} (sm_{}), and not on a GPU", engine.label(), engine.architecture)
+            });
+            human.summary(&Summary::of(&outcomes), &stopped.into_iter().chain(engine).collect::<Vec<_>>());
         }
         last_failed::update(&outcomes);
         Ok(outcomes)

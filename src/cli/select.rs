@@ -74,3 +74,16 @@ impl Select {
         }
     }
 }
+
+#[derive(clap::Args)]
+pub struct Architecture {
+    /// The architecture to compile CUDA for where there is no GPU to ask [default: sm_90]
+    #[arg(long = "arch", value_name = "sm_NN", value_parser = architecture_number)]
+    pub number: Option<u32>,
+}
+
+fn architecture_number(text: &str) -> Result<u32, &'static str> {
+    // A case asks for the `a` of `sm_90a` itself, with `requires`.
+    let digits = text.trim_start_matches("sm_").trim_start_matches("compute_").trim_end_matches('a');
+    digits.parse().ok().filter(|number| (30..1000).contains(number)).ok_or("expected a name such as sm_80")
+}

@@ -40,6 +40,8 @@ pub struct Options {
     pub update: Update,
     /// A sanitizer watches, so buffers have no guard zones to hide their ends.
     pub sanitized: bool,
+    /// Build each case and check its arguments, and launch nothing.
+    pub only_build: bool,
     /// Run this many times in all, and fail if a result changes.
     pub repeat: usize,
     pub dump: Option<PathBuf>,
@@ -66,6 +68,9 @@ pub fn execute(
         snapshots::withdraw_stale(&case, device);
     }
     let mut outcome = ended.unwrap_or_else(|stop| outcome_of(stop, &case));
+    if let (Some(Reason::Mismatch | Reason::SnapshotChanged), Some(why)) = (outcome.reason, backend.inexactness()) {
+        outcome.message += &format!("\n{why}");
+    }
     outcome.warnings.append(&mut case.warnings);
     outcome
 }

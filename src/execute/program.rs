@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 pub enum Prepared {
-    /// The case is only about its build, which went as it should.
+    /// Only the build was asked for, and it went as it should.
     NothingToLaunch,
     Launches(Vec<Launch>),
 }
@@ -31,6 +31,9 @@ pub fn prepare(
     case.bind_arguments(&mut |launch, taken| bind(launch, backend, taken))?;
     choose_overloads(case, backend)?;
     mark_buffer_images(case, backend)?;
+    if options.only_build {
+        return check_signatures(case, &case.launches, backend).map(|()| Prepared::NothingToLaunch);
+    }
     checked_launches(case, &case.launches, backend, device).map(Prepared::Launches)
 }
 
@@ -80,6 +83,14 @@ fn mark_buffer_images(case: &mut Case, backend: &mut dyn Backend) -> Result<(), 
     Ok(())
 }
 
+fn check_signatures(case: &Case, launches: &[Launch], backend: &mut dyn Backend) -> Result<(), Stop> {
+    for launch in launches {
+        signature::check(case, launch, &*backend.entry(&launch.entry)?)
+            .map_err(|message| Failure::new(Reason::Signature, message))?;
+    }
+    Ok(())
+}
+
 /// The launches that have work to do, each with a group size if the API needs one.
 pub fn checked_launches(
     case: &Case,
@@ -87,10 +98,7 @@ pub fn checked_launches(
     backend: &mut dyn Backend,
     device: &Device,
 ) -> Result<Vec<Launch>, Stop> {
-    for launch in launches {
-        signature::check(case, launch, &*backend.entry(&launch.entry)?)
-            .map_err(|message| Failure::new(Reason::Signature, message))?;
-    }
+    check_signatures(case, launches, backend)?;
     let mut fitted = Vec::new();
     for launch in launches.iter().filter(|launch| !launch.global.contains(&0)) {
         let local = geometry::group_size(case, launch, &*backend.entry(&launch.entry)?, device);

@@ -10,6 +10,7 @@ pub use shared_byte::SharedByte;
 use memmap2::{Advice, MmapMut};
 use std::io;
 use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 
 /// The size of a huge page. First touch of ordinary pages costs more than filling them.
 pub const HUGE_PAGE: usize = 2 << 20;
@@ -53,6 +54,14 @@ impl DerefMut for Memory {
             Self::Pages(pages) => pages,
         }
     }
+}
+
+/// NVIDIA's driver, opened on first use, if it is installed.
+pub fn cuda_driver() -> Option<&'static libloading::Library> {
+    // SAFETY: the driver's initializers are made to run when it is loaded.
+    static DRIVER: LazyLock<Option<libloading::Library>> =
+        LazyLock::new(|| unsafe { libloading::Library::new("libcuda.so.1") }.ok());
+    DRIVER.as_ref()
 }
 
 /// Hands over what C's `printf` still holds, since drivers print kernels' output through it.

@@ -106,6 +106,12 @@ impl Memory {
         Ok((address != 0).then_some((address, module.outline.variables[nth].size as usize)))
     }
 
+    /// From now on each module's variables, and the heap, start afresh.
+    pub fn unload_modules(&mut self) {
+        self.modules.clear();
+        self.heap = None;
+    }
+
     /// Empty for a module that is not loaded. A variable that is not in this memory has address 0.
     pub(super) fn variables(&self, outline: &Arc<Outline>) -> &[u64] {
         self.modules.iter().find(|(loaded, _)| Arc::ptr_eq(loaded, outline)).map_or(&[], |(_, addresses)| addresses)

@@ -2,7 +2,7 @@
 
 use super::settle::{Observed, settle};
 use super::{Plan, Planned, Runner, Settings, Unavailable, sanitize};
-use crate::backend::Device;
+use crate::backend::{Device, engine};
 use crate::data::Api;
 use crate::outcome::{Failure, Outcome, Reason, Status};
 use indexmap::IndexMap;
@@ -80,25 +80,45 @@ impl<'a> Wanted<'a> {
 fn choose(devices: &[Device], wanted: Wanted, spread: bool) -> Vec<Vec<Device>> {
     let accepted = devices.iter().filter(|device| wanted.accepts(device));
     let firsts: Vec<&Device> = if wanted == Wanted::All {
-        accepted.filter(|device| !spread || device.twin == 0).collect()
+        // Beside a GPU, the engine runs only when it is asked for by name.
+        accepted.filter(|device| (!spread || device.twin == 0) && (!device.is_engine() || devices.len() == 1)).collect()
     } else {
         // A device's whole label chooses it, although its twins' labels contain that label too.
         let rank = |device: &&Device| (wanted != Wanted::Named(&device.label()), !device.is_gpu);
         accepted.min_by_key(rank).into_iter().collect()
     };
     let lane = |first: &Device| {
-        let shares = |other: &&Device| if spread { other.name == first.name } else { other.index == first.index };
+        let shares = |other: &&Device| if spread { other.name == first.name } else { other.label() == first.label() };
         devices.iter().filter(shares).cloned().collect()
     };
     firsts.into_iter().map(lane).collect()
 }
 
+const NEEDS_GPU: &str = "timing and sanitizing need a GPU, and NVIDIA's driver (libcuda.so.1); cuda:cpu does neither";
+
 type Chosen = Result<Vec<Vec<Device>>, Unavailable>;
 
 impl Runner {
-    fn real_lanes(&self, api: Api, wanted: Wanted, spread: bool) -> Chosen {
-        let devices = self.devices(api).map_err(Unavailable::clone)?;
-        let lanes = choose(devices, wanted, spread);
+    fn real_lanes(&self, api: Api, wanted: Wanted, settings: &Settings) -> Chosen {
+        let engine = (api == Api::Cuda).then(engine::device);
+        // Then the driver is not even started, so a broken one is no obstacle.
+        let is_engine_asked_for =
+            |engine: &Device| settings.options.only_build || wanted == Wanted::Named(&engine.label());
+        let mut devices = match engine.filter(is_engine_asked_for) {
+            Some(engine) => vec![engine],
+            None => self.devices(api).map_err(Unavailable::clone)?.to_vec(),
+        };
+        if settings.options.bench.is_some() || self.sanitized {
+            devices.retain(|device| !device.is_engine());
+            if devices.is_empty() {
+                return Err(Unavailable::Absent(NEEDS_GPU.into()));
+            }
+        }
+        for engine in devices.iter_mut().filter(|device| device.is_engine()) {
+            engine.architecture = settings.architecture.unwrap_or(engine.architecture);
+        }
+        let wanted = if settings.options.only_build && api == Api::Cuda { Wanted::Best } else { wanted };
+        let lanes = choose(&devices, wanted, settings.spread);
         if let (Wanted::Named(text), true) = (wanted, lanes.is_empty()) {
             let labels = devices.iter().map(Device::label).collect::<Vec<_>>().join(", ");
             return Err(Unavailable::Absent(format!("no {api} device matches `{text}`; there is {labels}")));
@@ -106,8 +126,8 @@ impl Runner {
         Ok(lanes)
     }
 
-    fn lanes(&self, api: Api, wanted: Wanted, spread: bool) -> Chosen {
-        let real = self.real_lanes(api, wanted, spread);
+    fn lanes(&self, api: Api, wanted: Wanted, settings: &Settings) -> Chosen {
+        let real = self.real_lanes(api, wanted, settings);
         match api {
             _ if !self.sanitized => real,
             // With no GPU there is nothing to sanitize, and that is the thing to say.
@@ -128,7 +148,7 @@ impl Runner {
     }
 
     pub fn assign<'a>(&self, plan: &'a Plan, settings: &Settings) -> Assignment<'a> {
-        assign(plan, settings, &|api, wanted| self.lanes(api, wanted, settings.spread))
+        assign(plan, settings, &|api, wanted| self.lanes(api, wanted, settings))
     }
 }
 
@@ -147,11 +167,12 @@ fn assign<'a>(plan: &'a Plan, settings: &Settings, lanes_of: &dyn Fn(Api, Wanted
             }
             for devices in of_api.iter().flatten() {
                 let first = &devices[0];
-                if let Some(why) = first.lacks(&case.requires) {
+                if let Some(why) = first.lacks(&case.requires).or_else(|| case.build(api).obstacle_on(first, settings))
+                {
                     unmet.push((first.label(), why));
                     continue;
                 }
-                let lane = lanes.entry((api, first.index, first.sizes.local_bytes));
+                let lane = lanes.entry((first.label(), first.sizes.local_bytes));
                 lane.or_insert_with(|| Lane { devices: devices.clone(), cases: Vec::new() }).cases.push(case);
             }
         }
@@ -205,6 +226,7 @@ pub(super) mod tests {
     pub fn device(api: Api, index: usize, name: &str, twin: usize, is_gpu: bool) -> Device {
         Device {
             api,
+            reached_through: crate::backend::Driver::of(api),
             index,
             name: name.into(),
             twin,

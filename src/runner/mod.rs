@@ -21,15 +21,13 @@ pub use ids::possible_files;
 pub use plan::{Plan, Planned, Selection};
 pub use settle::deny;
 
-use crate::backend::Device;
+use crate::backend::{Device, Driver, Unavailable, engine};
 use crate::data::Api;
 use crate::execute;
 use crate::manifest::Denial;
 use crate::snapshot::Update;
 use process::Worker;
 use protocol::Role;
-use serde::{Deserialize, Serialize};
-use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -41,6 +39,8 @@ const ENOUGH_TO_SHARE: usize = 32;
 pub struct Settings {
     /// Text in a device's name, or `all`.
     pub device: Option<String>,
+    /// What the engine poses as, such as 80 for `sm_80`.
+    pub architecture: Option<u32>,
     /// Share the cases among all devices of the chosen model.
     pub spread: bool,
     /// The most workers for each device.
@@ -54,23 +54,15 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let options = execute::Options { update: Update::from_environment(), ..Default::default() };
-        Self { device: None, spread: false, jobs: None, fail_fast: false, deny: Vec::new(), options }
-    }
-}
-
-/// Why an API offers no device. The text says what is missing and how to get it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Unavailable {
-    /// The machine has no such device, so its cases are skipped.
-    Absent(String),
-    /// A worker, a driver or a sanitizer did not start, so its cases fail.
-    Broken(String),
-}
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Absent(why) | Self::Broken(why)) = self;
-        f.write_str(why)
+        Self {
+            device: None,
+            architecture: None,
+            spread: false,
+            jobs: None,
+            fail_fast: false,
+            deny: Vec::new(),
+            options,
+        }
     }
 }
 
@@ -103,16 +95,17 @@ impl Runner {
         let needs_second = earlier == ENOUGH_TO_SHARE && api == Api::OpenCl && !self.sanitized;
         if earlier == 0 || needs_second {
             // If it does not start, whoever needs it tries again and reports why.
-            let worker = Worker::start(Role::Run(api), None);
+            let worker = Worker::start(Role::Run(Driver::of(api)), None);
             self.idle().extend(worker);
         }
     }
 
-    /// The API's real devices.
+    /// The API's devices. CUDA's end with the engine, unless its driver is installed and has no GPU to offer.
     pub fn devices(&self, api: Api) -> Result<&[Device], &Unavailable> {
         let ask_a_worker = || {
-            let mut worker = self.worker(api, None).map_err(Unavailable::Broken)?;
-            let devices = worker.devices()?;
+            let mut worker = self.worker(Driver::of(api), None).map_err(Unavailable::Broken)?;
+            let mut devices = worker.devices()?;
+            devices.extend((api == Api::Cuda).then(engine::device));
             self.idle().push(worker);
             Ok(devices)
         };
@@ -124,14 +117,14 @@ impl Runner {
     }
 
     /// A warm worker that can serve `device`, or else a new one.
-    fn worker(&self, api: Api, device: Option<usize>) -> Result<Worker, String> {
+    fn worker(&self, driver: Driver, device: Option<usize>) -> Result<Worker, String> {
         let serves =
-            |worker: &Worker| worker.role == Role::Run(api) && (worker.device.is_none() || worker.device == device);
+            |worker: &Worker| worker.role == Role::Run(driver) && (worker.device.is_none() || worker.device == device);
         let mut idle = self.idle();
         if let Some(at) = idle.iter().position(serves) {
             return Ok(idle.remove(at));
         }
         drop(idle);
-        Worker::start(Role::Run(api), None)
+        Worker::start(Role::Run(driver), None)
     }
 }

@@ -1,15 +1,18 @@
 //! Loads and checks manifests on all cores, and keeps of each selected case what scheduling needs.
 
+use super::Settings;
 use super::{discover, ids};
-use crate::compile::Inputs;
+use crate::backend::Device;
+use crate::compile::{Inputs, cuda};
 use crate::data::Api;
 use crate::execute;
-use crate::manifest::case::{Code, Expect, Xfail};
+use crate::manifest::case::{Arg, Code, Compiler, Expect, Xfail};
 use crate::manifest::project::{self, Project};
 use crate::manifest::value::Plain;
 use crate::manifest::{Case, Document, ManifestFile, Override, Requirement};
 use crate::outcome::{Outcome, Status};
 use crate::snapshot;
+use crate::source::Language;
 use rayon::prelude::*;
 use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
@@ -66,6 +69,24 @@ pub struct Build {
     /// Equal for cases that share a program.
     pub program: u64,
     pub device_bytes: usize,
+    pub language: Language,
+    pub compiler: Option<Compiler>,
+    /// It launches clusters or passes tensor maps.
+    pub needs_gpu: bool,
+}
+
+impl Build {
+    /// Why the case is sure to be skipped on `device`. nextest must know that before it runs anything.
+    pub fn obstacle_on(&self, device: &Device, settings: &Settings) -> Option<String> {
+        match self.language {
+            Language::Cubin if device.is_engine() => Some("a cubin is machine code, which needs a GPU".into()),
+            _ if self.needs_gpu && device.is_engine() && !settings.options.only_build => {
+                Some("the PTX engine lacks clusters and tensor maps".into())
+            }
+            Language::CudaCpp => cuda::compilers(self.compiler).err(),
+            _ => None,
+        }
+    }
 }
 
 impl Plan {
@@ -224,7 +245,16 @@ impl Planned {
             }
             (&case.kernel.defines, &case.kernel.options, (case.api() == Api::Cuda).then_some(&case.kernel.entries))
                 .hash(&mut program);
-            Build { api: case.api(), program: program.finish(), device_bytes: case.device_bytes() }
+            let needs_gpu = case.launches.iter().any(|launch| launch.cluster.is_some())
+                || case.args().any(|arg| matches!(arg, Arg::TensorMap { .. }));
+            Build {
+                api: case.api(),
+                program: program.finish(),
+                device_bytes: case.device_bytes(),
+                language: case.kernel.language,
+                compiler: case.kernel.compiler,
+                needs_gpu,
+            }
         };
         let builds = cases.iter().map(build).collect();
         let inputs = cases.iter().filter(|_| track_inputs).flat_map(inputs_of).collect();
@@ -276,6 +306,11 @@ impl Planned {
         let cases =
             self.apis().map(|api| resolve(&new, index, api, false)).collect::<Result<_, _>>().map_err(invalid)?;
         Ok(Self::new(&new, index, new.id(index), self.tags.clone(), cases, false).expect("a case has an API"))
+    }
+
+    /// The case must have a source for `api`.
+    pub fn build(&self, api: Api) -> &Build {
+        self.builds.iter().find(|build| build.api == api).expect("it has a source for this API")
     }
 
     pub fn snapshot_folder(&self) -> PathBuf {

@@ -156,9 +156,9 @@ impl Worker {
         }
     }
 
-    pub fn open(&mut self, device: usize) -> Result<(), String> {
-        if self.device.replace(device).is_none() {
-            self.ask(&Request::Open(device), "opening the device")
+    pub fn open(&mut self, device: &Device) -> Result<(), String> {
+        if self.device.replace(device.index).is_none() {
+            self.ask(&Request::Open(device.clone()), "opening the device")
         } else {
             Ok(())
         }

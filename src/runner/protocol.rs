@@ -5,8 +5,7 @@
 //! error are one file in memory, since kernels print there.
 
 use super::Unavailable;
-use crate::backend::Device;
-use crate::data::Api;
+use crate::backend::{Device, Driver};
 use crate::execute::Options;
 use crate::manifest::ManifestFile;
 use crate::outcome::Outcome;
@@ -28,7 +27,7 @@ const MOST_OUTPUT: u64 = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Role {
-    Run(Api),
+    Run(Driver),
     /// Needs no driver.
     Compile,
 }
@@ -55,8 +54,8 @@ pub struct Job {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Makes a context on the device with this index.
-    Open(usize),
+    /// Makes a context on this device.
+    Open(Device),
     Run(Job),
     Tidy,
     /// Fills the cache with these cases' programs. It has no answer.

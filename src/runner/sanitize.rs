@@ -7,7 +7,7 @@ use super::process::Worker;
 use super::protocol::Role;
 use super::settle::Observed;
 use super::{Planned, Unavailable};
-use crate::backend::Device;
+use crate::backend::{Device, Driver};
 use crate::compile::relabel;
 use crate::data::Api;
 use crate::execute::Options;
@@ -179,7 +179,7 @@ pub fn simulator() -> Result<Device, Unavailable> {
         let library = oclgrind_library()?;
         let tool = Tool::Oclgrind { library: library.clone() };
         let wrapper = |worker: &Path| tool.command(worker, "/dev/null".as_ref(), None);
-        let mut worker = Worker::start(Role::Run(Api::OpenCl), Some(&wrapper))?;
+        let mut worker = Worker::start(Role::Run(Driver::OpenCl), Some(&wrapper))?;
         let device = worker.devices().map_err(|why| why.to_string())?.pop();
         // A library that cannot be loaded is silently passed over for the system's OpenCL.
         device.filter(|_| worker.has_loaded(&library)).ok_or_else(|| format!("{} did not load", library.display()))
@@ -219,8 +219,8 @@ fn run_under(
         tempfile::NamedTempFile::new().map_err(|error| format!("cannot make a file for the log: {error}"))?;
     let wrapper = |worker: &Path| tool.command(worker, log_file.path(), Some(device));
     let read_log = || std::fs::read(log_file.path()).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let mut worker = Worker::start(Role::Run(device.api), Some(&wrapper))?;
-    worker.open(device.index).map_err(|why| format!("{why}\n{}", read_log().unwrap_or_default()))?;
+    let mut worker = Worker::start(Role::Run(device.reached_through), Some(&wrapper))?;
+    worker.open(device).map_err(|why| format!("{why}\n{}", read_log().unwrap_or_default()))?;
     worker.run(&case.file, vec![case.index], options);
     let mut observed = worker.outcome(timeout);
     if observed.outcome.reason != Some(Reason::Timeout) {

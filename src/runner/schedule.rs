@@ -6,8 +6,7 @@ use super::protocol::{Request, Role};
 use super::queue::{Batch, Item, Queue};
 use super::settle::{LoneRerun, Observed, settle};
 use super::{Planned, Runner, Settings, sanitize};
-use crate::backend::Device;
-use crate::data::Api;
+use crate::backend::{Device, Driver};
 use crate::execute::Options;
 use crate::outcome::{Failure, Outcome, Reason};
 use std::sync::Arc;
@@ -74,8 +73,7 @@ impl Lane<'_> {
     fn queue(&self, batch: usize) -> Queue {
         let device = &self.devices[0];
         let item = |(case, planned): (usize, &&Planned)| {
-            let build =
-                planned.builds.iter().find(|build| build.api == device.api).expect("it was assigned by its builds");
+            let build = planned.build(device.api);
             Item { case, program: build.program, file: Arc::as_ptr(&planned.file) as usize, bytes: build.device_bytes }
         };
         // A CPU's memory also holds what the workers compute, and a GPU's their contexts.
@@ -86,21 +84,21 @@ impl Lane<'_> {
     /// How many workers to start, for all of its devices together.
     fn workers(&self, settings: &Settings, programs: usize, cores: usize) -> usize {
         let (device, cases) = (&self.devices[0], self.cases.len());
-        let useful = match (settings.jobs, device.api) {
+        let useful = match (settings.jobs, device.reached_through) {
             _ if settings.options.bench.is_some() => return 1,
             (Some(jobs), _) => jobs,
             // A context takes a third of a second, and CUDA programs are compiled elsewhere.
-            (None, Api::Cuda) if !settings.options.sanitized => (1 + cases / 1000).min(4),
+            (None, Driver::Cuda) if !settings.options.sanitized => (1 + cases / 1000).min(4),
             (None, _) if device.is_gpu => programs.min(4),
             (None, _) => programs.max(cases / (2 * BATCH)).min(cores),
         };
         (useful.min(settings.jobs.unwrap_or(cores)) * self.devices.len()).min(cases)
     }
 
-    /// Starts NVRTC on all cores. It has a process of its own, so that a compiler that dies takes no case with it.
+    /// Compiles for a GPU on all cores. It has a process of its own, so that a compiler that dies takes no case with it.
     fn compile_ahead(&self, firsts: &[usize], options: &Options) -> Option<Worker> {
         let device = &self.devices[0];
-        if device.api != Api::Cuda || firsts.len() < 2 || options.bench.is_some() {
+        if device.reached_through != Driver::Cuda || firsts.len() < 2 || options.bench.is_some() {
             return None;
         }
         let cases: Vec<&Planned> = firsts.iter().map(|&case| self.cases[case]).collect();
@@ -118,10 +116,10 @@ impl Feeder<'_> {
     }
 
     fn work(self) {
-        let (api, index) = (self.device().api, self.device().index);
+        let (driver, index) = (self.device().reached_through, self.device().index);
         // A worker that is ready before it takes a case leaves no case waiting for its start.
         let mut worker =
-            if self.runner.sanitized { None } else { self.opened(self.runner.worker(api, Some(index))).ok() };
+            if self.runner.sanitized { None } else { self.opened(self.runner.worker(driver, Some(index))).ok() };
         let mut last_group = None;
         while let Some(batch) = self.queue.take(self.nth_device, last_group) {
             let done = self.run_batch(&mut worker, &batch);
@@ -134,12 +132,12 @@ impl Feeder<'_> {
 
     fn opened(&self, worker: Result<Worker, String>) -> Result<Worker, String> {
         let mut worker = worker?;
-        worker.open(self.device().index)?;
+        worker.open(self.device())?;
         Ok(worker)
     }
 
     fn fresh_worker(&self) -> Result<Worker, String> {
-        self.opened(Worker::start(Role::Run(self.device().api), None))
+        self.opened(Worker::start(Role::Run(self.device().reached_through), None))
     }
 
     fn timeout(&self, case: &Planned) -> Duration {
@@ -210,6 +208,7 @@ impl Feeder<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::data::Api;
     use crate::runner::assign::tests::device;
     use crate::runner::plan::tests::planned;
 

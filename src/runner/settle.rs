@@ -62,6 +62,8 @@ impl LoneRerun {
 fn apply_xfail(outcome: &mut Outcome, xfails: &[Xfail], device: &str, settings: &Settings) {
     // A pass contradicts an `xfail` only if this run looked for what it names.
     let was_looked_for = |xfail: &&Xfail| match xfail.reason {
+        Some(Reason::Build | Reason::Signature) => true,
+        _ if settings.options.only_build => false,
         Some(Reason::Sanitizer) => settings.options.sanitized,
         Some(Reason::Unstable) => settings.options.repeat > 1,
         _ => true,

@@ -2,7 +2,6 @@
 //!
 //! So it works alike from the command line and from anyone's test binary, whose own tests it never reaches.
 
-use super::Unavailable;
 use super::protocol::{Channel, Job, NO_PHASE, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output};
 use crate::backend::{self, Backend, Device};
 use crate::compile::cuda::Recipe;
@@ -49,7 +48,6 @@ struct Session {
     channel: Channel,
     output: File,
     phase: os::SharedByte,
-    devices: Vec<Device>,
     opened: Option<(Box<dyn Backend>, Device)>,
     /// The manifest of the last job.
     document: Option<Document>,
@@ -63,16 +61,14 @@ fn serve(summons: &Summons) -> io::Result<()> {
     let (channel, output) = (Channel::new(socket.into()), io::stdout().as_fd().try_clone_to_owned()?.into());
     // Where the parent's byte is out of reach, a timeout only goes without its phase.
     let phase = os::SharedByte::open(&summons.phase).or_else(|_| os::SharedByte::new())?;
-    let mut session = Session { channel, output, phase, devices: Vec::new(), opened: None, document: None };
-    if let Role::Run(api) = summons.role {
-        let devices = backend::devices(api).map_err(Unavailable::Absent);
-        session.channel.send(&Reply::Devices(devices.clone()))?;
-        session.devices = devices.unwrap_or_default();
+    let mut session = Session { channel, output, phase, opened: None, document: None };
+    if let Role::Run(driver) = summons.role {
+        session.channel.send(&Reply::Devices(backend::devices(driver)))?;
     }
     loop {
         match session.channel.receive()? {
-            Request::Open(index) => {
-                let opened = session.open(index);
+            Request::Open(device) => {
+                let opened = session.open(device);
                 session.channel.send(&Reply::Done(opened))?;
             }
             Request::Run(job) => {
@@ -87,9 +83,8 @@ fn serve(summons: &Summons) -> io::Result<()> {
 }
 
 impl Session {
-    fn open(&mut self, index: usize) -> Result<(), String> {
-        let device = self.devices.get(index).ok_or("the device has gone")?;
-        self.opened = Some((backend::open(device).map_err(|stop| stop.to_string())?, device.clone()));
+    fn open(&mut self, device: Device) -> Result<(), String> {
+        self.opened = Some((backend::open(&device).map_err(|stop| stop.to_string())?, device));
         Ok(())
     }
 

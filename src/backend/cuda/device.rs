@@ -1,19 +1,18 @@
 //! Lists the CUDA devices.
 
 use super::driver;
-use crate::backend::Device;
+use crate::backend::{Device, Driver, Unavailable, WITHOUT_GPU};
 use crate::data::Api;
 use crate::manifest::DeviceSizes;
 use cust::device::{Device as CudaDevice, DeviceAttribute as Attribute};
 use cust::error::CudaResult;
 use cust::sys::{self, CUdevice_attribute};
 
-pub fn devices() -> Result<Vec<Device>, String> {
-    if driver::library().is_none() {
-        return Err("no CUDA driver (libcuda.so.1) was found; it comes with NVIDIA's GPU driver \
-            (Debian: nvidia-driver; Ubuntu: `ubuntu-drivers install`), and a container needs `--gpus all`"
-            .into());
-    }
+const NO_DEVICE: i32 = 100;
+const STUB_LIBRARY: i32 = 34;
+
+/// Empty if the library is only the toolkit's stub, which is no driver.
+pub fn devices() -> Result<Vec<Device>, Unavailable> {
     let list = || {
         cust::init(cust::CudaFlags::empty())?;
         CudaDevice::devices()?
@@ -22,9 +21,12 @@ pub fn devices() -> Result<Vec<Device>, String> {
             .collect::<CudaResult<Vec<_>>>()
     };
     match list() {
-        Ok(devices) if devices.is_empty() => Err("the CUDA driver sees no GPU".into()),
-        Ok(devices) => Ok(devices),
-        Err(_) => Err(format!("CUDA does not start: {}", driver::last_error())),
+        Ok(devices) if !devices.is_empty() => Ok(devices),
+        Err(_) if driver::last_code() == STUB_LIBRARY => Ok(Vec::new()),
+        Err(_) if driver::last_code() != NO_DEVICE => {
+            Err(Unavailable::Broken(format!("CUDA does not start: {}; {WITHOUT_GPU}", driver::last_error())))
+        }
+        _ => Err(Unavailable::Absent(format!("the CUDA driver sees no GPU; {WITHOUT_GPU}"))),
     }
 }
 
@@ -37,6 +39,7 @@ fn describe(index: usize, device: CudaDevice) -> CudaResult<Device> {
     unsafe { sys::cuDeviceGetAttribute(&mut opt_in, attribute, device.as_raw()) };
     Ok(Device {
         api: Api::Cuda,
+        reached_through: Driver::Cuda,
         index,
         name: device.name()?,
         twin: 0,

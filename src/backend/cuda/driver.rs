@@ -1,15 +1,10 @@
-//! Opens the CUDA driver, and turns its error codes into outcomes.
+//! Turns the CUDA driver's error codes into outcomes.
 
 use super::symbols::{cuGetErrorName, cuGetErrorString};
 use crate::outcome::{Failure, Reason, Stop};
 use cust::sys::CUresult;
-use libloading::Library;
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
-use std::sync::LazyLock;
-
-// SAFETY: the driver's initializers are made to run when it is loaded.
-static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
 
 pub const NOT_SUPPORTED: i32 = 801;
 const UNKNOWN: i32 = 999;
@@ -17,10 +12,6 @@ const UNKNOWN: i32 = 999;
 thread_local! {
     /// The driver's own code for the last call that failed, which cust's types may be unable to hold.
     static LAST_ERROR: Cell<i32> = const { Cell::new(0) };
-}
-
-pub fn library() -> Option<&'static Library> {
-    DRIVER.as_ref()
 }
 
 /// Remembers an error, and maps its code to one that cust's enum, from CUDA 11.4, has a variant for.

@@ -1,14 +1,15 @@
-//! Turns arguments into bytes, sets module variables, and launches.
+//! Sets module variables, and launches.
 
 use super::driver::DriverResult;
 use super::memory::Memories;
 use super::program::Built;
 use super::symbols;
 use crate::backend::Device;
+use crate::backend::cuda_calls::{Mirrored, Setting, bytes_of, grid_and_block, three_axes};
 use crate::manifest::case::{Arg, Launch};
 use crate::outcome::{Failure, Reason, Stop};
 use cust::stream::Stream;
-use cust::sys::{self, CUdeviceptr, CUfunction, CUfunction_attribute, CUstream};
+use cust::sys::{self, CUfunction, CUfunction_attribute, CUstream};
 use std::ptr;
 
 /// `CUlaunchConfig`, which is newer than cust's bindings.
@@ -39,57 +40,24 @@ impl Attribute {
     }
 }
 
-fn bytes_of(arg: &Arg, memories: &mut Memories) -> Result<Vec<u8>, Stop> {
-    let handle = match arg {
-        Arg::Value(value) => {
-            let mut bytes = value.bytes.clone();
-            for (offset, handle) in &value.handles {
-                bytes[*offset..][..8].copy_from_slice(&bytes_of(handle, memories)?);
-            }
-            return Ok(bytes);
-        }
-        Arg::TensorMap { buffer, tile, swizzle } => return memories.tensor_map(*buffer, tile, *swizzle),
-        Arg::Pointer(pointer) => memories.data(pointer.buffer).0.wrapping_add_signed(pointer.offset as i64),
-        Arg::Texture(memory, sampling) => memories.texture(*memory, sampling)?,
-        Arg::Surface(memory) => memories.surface(*memory)?,
-        Arg::Null => 0,
-        Arg::Local(_) | Arg::Image(_) | Arg::Sampler(_) => unreachable!("only OpenCL's cases have these"),
-    };
-    Ok(handle.to_le_bytes().to_vec())
-}
-
-/// Returns each buffer that was copied into a variable, with the variable and the length, to be copied back.
-pub fn set_variables(
-    built: &Built,
-    memories: &mut Memories,
-    globals: &[(String, Arg)],
-) -> Result<Vec<(CUdeviceptr, CUdeviceptr, usize)>, Stop> {
-    let mut copied = Vec::new();
+/// Returns the buffers that are to be copied back after the launches.
+pub fn set_variables(built: &Built, memories: &mut Memories, globals: &[(String, Arg)]) -> Result<Vec<Mirrored>, Stop> {
+    let mut mirrored = Vec::new();
     for (name, arg) in globals {
         let (variable, size) = built.variable(name)?;
-        let misfit = |len| {
-            Stop::from(Failure::new(
-                Reason::Signature,
-                format!("the variable `{name}` has {size} bytes, and is given {len}"),
-            ))
-        };
-        if let Arg::Pointer(pointer) = arg {
-            let (buffer, len) = memories.data(pointer.buffer);
-            if len > size {
-                return Err(misfit(len));
+        match Setting::of(arg, name, size, memories)? {
+            Setting::Buffer { address, len } => {
+                memories.copy(address, variable, len)?;
+                mirrored.push(Mirrored { buffer: address, variable, len });
             }
-            memories.copy(buffer, variable, len)?;
-            copied.push((buffer, variable, len));
-        } else {
-            let bytes = bytes_of(arg, memories)?;
-            if bytes.len() != size {
-                return Err(misfit(bytes.len()));
+            Setting::Bytes(bytes) => {
+                // SAFETY: the variable has as many bytes, and the copy has taken them when it returns.
+                unsafe { sys::cuMemcpyHtoD_v2(variable, bytes.as_ptr().cast(), size) }
+                    .or_fail("set a module variable")?;
             }
-            // SAFETY: the variable has as many bytes, and the copy has taken them when it returns.
-            unsafe { sys::cuMemcpyHtoD_v2(variable, bytes.as_ptr().cast(), size) }.or_fail("set a module variable")?;
         }
     }
-    Ok(copied)
+    Ok(mirrored)
 }
 
 /// A launch that needs nothing more than to be enqueued, so that a timer sees no other work.
@@ -101,18 +69,11 @@ pub struct Prepared<'a> {
     arguments: Vec<Vec<u8>>,
 }
 
-fn three(sizes: impl IntoIterator<Item = usize>) -> [u32; 3] {
-    let mut sizes = sizes.into_iter();
-    [(); 3].map(|()| sizes.next().unwrap_or(1) as u32)
-}
-
 impl<'a> Prepared<'a> {
     /// The launch's sizes were checked, and it has a `local`.
     pub fn new(built: &mut Built, memories: &mut Memories, launch: &'a Launch, device: &Device) -> Result<Self, Stop> {
         let (function, entry) = built.function(&launch.entry)?;
-        let local = launch.local.as_deref().unwrap_or_default();
-        let (grid, block) =
-            (three(launch.global.iter().zip(local).map(|(all, one)| all / one)), three(local.iter().copied()));
+        let (grid, block) = grid_and_block(launch);
         if launch.shared + entry.local_bytes > 48 << 10 {
             let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             let most = (device.sizes.local_bytes - entry.local_bytes) as i32;
@@ -150,8 +111,10 @@ impl<'a> Prepared<'a> {
     pub fn enqueue(&self, stream: &Stream) -> Result<(), Stop> {
         let Self { launch, function, grid, block, .. } = *self;
         let mut pointers: Vec<_> = self.arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
-        let cluster =
-            launch.cluster.iter().map(|it| Attribute::new(Attribute::CLUSTER_DIMENSION, &three(it.iter().copied())));
+        let cluster = launch
+            .cluster
+            .iter()
+            .map(|it| Attribute::new(Attribute::CLUSTER_DIMENSION, &three_axes(it.iter().copied())));
         let attributes: Vec<_> =
             cluster.chain(launch.cooperative.then(|| Attribute::new(Attribute::COOPERATIVE, &[1]))).collect();
         let (shared, stream) = (launch.shared as u32, stream.as_inner());

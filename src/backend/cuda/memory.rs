@@ -2,6 +2,7 @@
 
 use super::driver::DriverResult;
 use super::symbols;
+use crate::backend::cuda_calls::Handles;
 use crate::backend::pool::Pool;
 use crate::backend::{Allocation, Fill, Visit};
 use crate::data::{Scalar, Type};
@@ -132,12 +133,6 @@ impl Memories {
         buffer.as_device_ptr().as_raw()
     }
 
-    /// Where a buffer's data starts, and its length.
-    pub fn data(&self, memory: usize) -> (CUdeviceptr, usize) {
-        let front = if let Storage::Linear { front, .. } = self.all[memory].storage { front } else { 0 };
-        (self.base(memory) + front as u64, self.all[memory].data)
-    }
-
     /// The next staging buffer, once it is free.
     fn stage(&mut self, len: usize) -> Result<usize, Stop> {
         self.turn ^= 1;
@@ -220,8 +215,15 @@ impl Memories {
         }
         resource
     }
+}
 
-    pub fn texture(&mut self, memory: usize, sampling: &Sampling) -> Result<u64, Stop> {
+impl Handles for Memories {
+    fn data(&self, memory: usize) -> (CUdeviceptr, usize) {
+        let front = if let Storage::Linear { front, .. } = self.all[memory].storage { front } else { 0 };
+        (self.base(memory) + front as u64, self.all[memory].data)
+    }
+
+    fn texture(&mut self, memory: usize, sampling: &Sampling) -> Result<u64, Stop> {
         if self.all[memory].data == 0 {
             return Ok(0);
         }
@@ -248,7 +250,7 @@ impl Memories {
         Ok(texture)
     }
 
-    pub fn surface(&mut self, memory: usize) -> Result<u64, Stop> {
+    fn surface(&mut self, memory: usize) -> Result<u64, Stop> {
         let mut surface = 0;
         // SAFETY: it reads the description and stores a handle.
         unsafe { sys::cuSurfObjectCreate(&mut surface, &self.resource(memory)) }.or_fail("make a surface")?;
@@ -256,8 +258,7 @@ impl Memories {
         Ok(surface)
     }
 
-    /// The 128 bytes of a `CUtensorMap`. `tile` has the slowest axis first, and the driver wants it last.
-    pub fn tensor_map(&self, memory: usize, tile: &[usize], swizzle: usize) -> Result<Vec<u8>, Stop> {
+    fn tensor_map(&self, memory: usize, tile: &[usize], swizzle: usize) -> Result<Vec<u8>, Stop> {
         #[repr(align(128))]
         struct TensorMap([u8; 128]);
         let Memory { element: Some(Type { scalar, .. }), shape, .. } = &self.all[memory] else {
@@ -273,6 +274,7 @@ impl Memories {
             Scalar::Bf16 => 9,
             _ => scalar.size() as u32 / 2,
         };
+        // The driver wants the slowest axis last.
         let sizes: Vec<u64> = shape.iter().rev().map(|&axis| axis as u64).collect();
         let strides: Vec<u64> =
             (1..=sizes.len()).map(|axes| sizes[..axes].iter().product::<u64>() * scalar.size() as u64).collect();

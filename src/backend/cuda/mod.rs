@@ -69,7 +69,7 @@ impl Backend for Cuda {
     }
 
     fn overloads(&mut self, name: &str) -> Vec<String> {
-        self.programs.current().interface.kernels_called(name).iter().map(|kernel| kernel.symbol.clone()).collect()
+        self.programs.current().interface.symbols_called(name)
     }
 
     fn allocate(&mut self, allocation: Allocation) -> Result<(), Stop> {
@@ -95,13 +95,13 @@ impl Backend for Cuda {
     fn run(&mut self, globals: &[(String, Arg)], launches: &[Launch], timed: bool) -> Result<f64, Stop> {
         let built = self.programs.current();
         built.reset_variables()?;
-        let copied = launch::set_variables(built, &mut self.memories, globals)?;
+        let mirrored = launch::set_variables(built, &mut self.memories, globals)?;
         let prepared = launches.iter().map(|launch| Prepared::new(built, &mut self.memories, launch, &self.info));
         let prepared: Vec<Prepared> = prepared.collect::<Result<_, _>>()?;
         let enqueue = || prepared.iter().try_for_each(|launch| launch.enqueue(&self.stream));
         let commands = launches.iter().fold(0usize, |count, launch| count.saturating_add(launch.repeat));
         let nanoseconds = if timed { self.time(commands, enqueue)? } else { enqueue().map(|()| 0.0)? };
-        copied.iter().try_for_each(|&(buffer, variable, len)| self.memories.copy(variable, buffer, len))?;
+        mirrored.iter().try_for_each(|it| self.memories.copy(it.variable, it.buffer, it.len))?;
         self.stream.synchronize().or_fail("wait for the device")?;
         self.memories.drop_objects();
         Ok(nanoseconds)

@@ -90,7 +90,7 @@ pub struct Built {
 impl Built {
     pub fn load(compiled: cuda::Module) -> Result<Self, Stop> {
         let cuda::Module { binary, ptx, mut interface, compiled_by } = compiled;
-        let is_opaque = ptx.is_empty();
+        let is_opaque = interface.kernels().is_empty();
         let has_variables = if is_opaque { may_have_variables(&binary) } else { interface.has_variables() };
         let mut image = if binary.is_empty() { ptx.into_bytes() } else { binary };
         image.push(0);
@@ -133,6 +133,7 @@ impl Built {
         if let Some(known) = self.functions.get(name) {
             return Ok(known.clone());
         }
+        let required_group = self.interface.kernel(name).ok().and_then(|kernel| kernel.required_block);
         let (function, types) = match self.interface.kernel(name) {
             Ok(kernel) => (self.module.function(&kernel.symbol)?, kernel.parameters.clone()),
             // A driver older than CUDA 12.4 lists no kernels, but still finds one by its symbol.
@@ -156,7 +157,7 @@ impl Built {
         let entry = Entry {
             parameters,
             max_group: attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-            required_group: None,
+            required_group,
             local_bytes: attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
         };
         Ok(self.functions.entry(name.to_owned()).or_insert((function, Rc::new(entry))).clone())

@@ -5,6 +5,7 @@
 
 use super::driver::{self, NOT_SUPPORTED};
 use super::launch::LaunchConfig;
+use crate::os;
 use cust::sys::*;
 use std::ffi::{c_char, c_void};
 use std::sync::OnceLock;
@@ -16,7 +17,7 @@ macro_rules! forward {
             type Function = unsafe extern "C" fn($($type),*) -> i32;
             static FUNCTION: OnceLock<Option<Function>> = OnceLock::new();
             // SAFETY: the driver exports this name with these parameters, and is never unloaded.
-            let find = || driver::library().and_then(|it| unsafe { it.get(stringify!($name)) }.ok()).map(|it| *it);
+            let find = || os::cuda_driver().and_then(|it| unsafe { it.get(stringify!($name)) }.ok()).map(|it| *it);
             // SAFETY: the caller upholds the contract of the driver's function.
             let code = FUNCTION.get_or_init(find).map_or(NOT_SUPPORTED, |function| unsafe { function($($parameter),*) });
             driver::note_result(code)

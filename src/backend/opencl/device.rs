@@ -1,6 +1,6 @@
 //! Lists the OpenCL devices.
 
-use crate::backend::Device;
+use crate::backend::{Device, Driver};
 use crate::data::Api;
 use crate::manifest::DeviceSizes;
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device as ClDevice};
@@ -47,6 +47,7 @@ fn describe(index: usize, platform: &Platform, device: &ClDevice) -> opencl3::Re
     let max_local = device.max_work_item_sizes()?;
     Ok(Device {
         api: Api::OpenCl,
+        reached_through: Driver::OpenCl,
         index,
         name: device.name()?.trim().to_owned(),
         twin: 0,

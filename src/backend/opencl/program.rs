@@ -87,7 +87,8 @@ impl Built {
         let Interface { has_variables, preamble, .. } = &self.description.interface;
         if *has_variables {
             let instance = INSTANCES.fetch_add(1, Ordering::Relaxed);
-            let program = self.compiler.build(link, preamble, &format!("typedef int kerncase_instance_{instance};\n"))?;
+            let program =
+                self.compiler.build(link, preamble, &format!("typedef int kerncase_instance_{instance};\n"))?;
             self.kernels.clear();
             self.program = program;
         }

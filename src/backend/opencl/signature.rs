@@ -1,6 +1,5 @@
 //! The parameters of a program's kernels: what the driver tells, completed from the source or the SPIR-V.
 
-use serde::{Deserialize, Serialize};
 use super::compiler::Compiler;
 use super::{Link, probe, spirv};
 use crate::backend::{Parameter, Space};
@@ -11,6 +10,7 @@ use crate::source::symbol::{bare_type, built_in};
 use indexmap::IndexMap;
 use opencl3::kernel::{self as cl, Kernel};
 use opencl3::program::Program;
+use serde::{Deserialize, Serialize};
 use std::cell::LazyCell;
 
 pub type Signatures = IndexMap<String, Vec<Parameter>>;

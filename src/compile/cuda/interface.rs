@@ -2,12 +2,16 @@
 
 use super::request::{NamedEntry, SIGNATURE_PROBE};
 use crate::compile::signature::{Parameter, Space};
-use crate::data::Type;
+use crate::data::{Scalar, Type};
 use crate::outcome::{Failure, Reason};
 use crate::problem::unknown;
+use crate::ptx;
 use crate::source::symbol::{Name, bare_type, built_in};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+
+/// How the names of strings, of the math library's tables and of our own variables begin.
+const ADDED_VARIABLES: [&str; 4] = ["$", "__cudart_", "__unnamed_", "kerncase_"];
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Interface {
@@ -23,11 +27,30 @@ pub struct KernelSymbol {
     pub symbol: String,
     /// Absent where neither PTX nor the symbol tells them.
     pub parameters: Option<Vec<Parameter>>,
+    /// The limit of `__launch_bounds__`, and the block that the code demands, where PTX tells them.
+    pub max_threads: Option<usize>,
+    pub required_block: Option<[usize; 3]>,
 }
 
 impl KernelSymbol {
     fn new(symbol: &str) -> Self {
-        Self { symbol: symbol.to_owned(), parameters: parameters_of_symbol(symbol) }
+        Self {
+            symbol: symbol.to_owned(),
+            parameters: parameters_of_symbol(symbol),
+            max_threads: None,
+            required_block: None,
+        }
+    }
+
+    fn of_entry(entry: &ptx::Entry) -> Self {
+        let mut kernel = Self {
+            symbol: entry.name.clone(),
+            parameters: Some(entry.parameters.iter().map(parameter_of_ptx).collect()),
+            max_threads: entry.max_threads.map(|most| most as usize),
+            required_block: entry.required_block.map(|sizes| sizes.map(|size| size as usize)),
+        };
+        kernel.retype(parameters_of_symbol(&entry.name).unwrap_or_default());
+        kernel
     }
 
     /// Takes more exact types, and keeps the sizes.
@@ -47,20 +70,20 @@ impl Interface {
         Self { kernels: symbols.iter().map(|symbol| KernelSymbol::new(symbol)).collect(), ..Self::default() }
     }
 
+    /// Empty for PTX that we cannot read, of which a driver may still make sense.
     pub fn of_ptx(ptx: &str) -> Self {
-        let mut kernels = indexmap::IndexMap::new();
-        for declaration in ptx.split(".entry").skip(1) {
-            let Some((symbol, rest)) = declaration.split_once('(') else { continue };
-            let (symbol, list) = (symbol.trim(), rest.split(')').next().unwrap_or_default());
-            if !symbol.contains(SIGNATURE_PROBE) && !symbol.contains(char::is_whitespace) {
-                let parameters = Some(list.split(".param").skip(1).map(parameter_of_ptx).collect());
-                let mut kernel = KernelSymbol { symbol: symbol.to_owned(), parameters };
-                kernel.retype(parameters_of_symbol(symbol).unwrap_or_default());
-                kernels.insert(symbol, kernel);
-            }
+        ptx::Module::parse(ptx).map(|module| Self::of_module(&module)).unwrap_or_default()
+    }
+
+    pub fn of_module(module: &ptx::Module) -> Self {
+        let kernels = module.entries().filter(|entry| !entry.name.contains(SIGNATURE_PROBE));
+        let is_added = |symbol: &&str| ADDED_VARIABLES.iter().any(|prefix| symbol.starts_with(prefix));
+        let variables = module.variables().map(|variable| variable.name).filter(|symbol| !is_added(symbol));
+        Self {
+            kernels: kernels.map(KernelSymbol::of_entry).collect(),
+            variables: variables.map(str::to_owned).collect(),
+            asked: HashMap::new(),
         }
-        let variables = ptx.lines().filter_map(variable_of_ptx).collect();
-        Self { kernels: kernels.into_values().collect(), variables, ..Self::default() }
     }
 
     /// Notes what the compiler said of the entries that it was asked for.
@@ -101,6 +124,10 @@ impl Interface {
             return vec![kernel];
         }
         name.find_among(&self.kernel_names()).into_iter().map(|index| &self.kernels[index]).collect()
+    }
+
+    pub fn symbols_called(&self, entry: &str) -> Vec<String> {
+        self.kernels_called(entry).iter().map(|kernel| kernel.symbol.clone()).collect()
     }
 
     fn kernel_names(&self) -> Vec<Name> {
@@ -179,34 +206,22 @@ fn parameters_of_probe(symbol: &str) -> Option<Vec<Parameter>> {
 }
 
 /// PTX tells sizes, floats and narrow integers. 64 bits may be a pointer or not.
-fn parameter_of_ptx(text: &str) -> Parameter {
-    let words: Vec<&str> = text.split_whitespace().collect();
-    let element = words.iter().find_map(|word| match *word {
-        ".f32" | ".f64" | ".u32" => Type::parse(&word[1..]),
-        ".s32" => Type::parse("i32"),
+fn parameter_of_ptx(parameter: &ptx::Parameter) -> Parameter {
+    let scalar = match parameter.ty {
+        ptx::Type::F32 => Some(Scalar::F32),
+        ptx::Type::F64 => Some(Scalar::F64),
+        ptx::Type::Unsigned(32) => Some(Scalar::U32),
+        ptx::Type::Signed(32) => Some(Scalar::I32),
         _ => None,
-    });
-    let space = match element {
-        Some(_) => Space::Value,
-        None if words.iter().any(|word| word.starts_with(".ptr")) => Space::Global,
-        None => Space::Unknown,
     };
-    let bits =
-        words.iter().find_map(|word| word.strip_prefix('.')?.strip_prefix(['b', 'u', 's', 'f'])?.parse::<usize>().ok());
-    let count = text.split(['[', ']']).nth(1).map_or(Some(1), |count| count.trim().parse().ok());
+    let element = scalar.filter(|scalar| scalar.size() == parameter.size).map(|scalar| Type { scalar, lanes: 1 });
+    let space = match (element, parameter.points_to) {
+        (Some(_), _) => Space::Value,
+        (None, Some(_)) => Space::Global,
+        (None, None) => Space::Unknown,
+    };
     let type_name = element.map(|element| element.to_string()).unwrap_or_default();
-    let size = bits.zip(count).map(|(bits, count): (_, usize)| count.saturating_mul(bits / 8));
-    Parameter { type_name, element, space, size, ..Parameter::default() }
-}
-
-/// The symbol in a line such as `.global .align 4 .b8 table[16] = {…};`, unless the compiler or we added it.
-fn variable_of_ptx(line: &str) -> Option<String> {
-    let mut words =
-        line.split(['=', '[', ';']).next()?.split_whitespace().skip_while(|it| [".visible", ".weak"].contains(it));
-    words.next().filter(|space| [".global", ".const"].contains(space))?;
-    let is_added =
-        |symbol: &&str| ["$", "__cudart_", "__unnamed_", "kerncase_"].iter().any(|it| symbol.starts_with(it));
-    words.last().filter(|symbol| !is_added(symbol)).map(str::to_owned)
+    Parameter { type_name, element, space, size: Some(parameter.size), ..Parameter::default() }
 }
 
 #[cfg(test)]

@@ -108,14 +108,7 @@ impl<'a> Recipe<'a> {
     }
 
     fn build_naming(&self, form: Form, entries: &[Name]) -> Result<Module, Stop> {
-        let wanted = |compiler| self.kernel.compiler.is_none_or(|chosen| chosen == compiler);
-        let nvrtc = TOOLKIT.nvrtc.as_ref().filter(|_| wanted(Compiler::Nvrtc));
-        let nvcc = TOOLKIT.nvcc.as_ref().filter(|_| wanted(Compiler::Nvcc));
-        if nvrtc.is_none() && nvcc.is_none() {
-            let missing =
-                self.kernel.compiler.map_or("no CUDA compiler was found".into(), |it| format!("{it} was not found"));
-            return Err(Stop::Skip(format!("{missing}; {INSTALL}")));
-        }
+        let (nvrtc, nvcc) = compilers(self.kernel.compiler).map_err(Stop::Skip)?;
         let request = Request { kernel: self.kernel, unit: &self.unit, target: self.target, form, entries };
         let spelt: Vec<String> = entries.iter().map(Name::to_string).collect();
         let key = self.unit.key((nvrtc, nvcc, self.target, form, spelt, self.folders_that_matter()));
@@ -152,6 +145,17 @@ impl<'a> Recipe<'a> {
         };
         let description = Description { interface, ptx_length: ptx.len(), compiled_by: version };
         Built { description, bytes: [ptx.as_bytes(), &cubin].concat(), depends_on }
+    }
+}
+
+/// NVRTC and nvcc, as far as they are installed and `chosen`. An error says how to get them.
+pub fn compilers(chosen: Option<Compiler>) -> Result<(Option<&'static Tool>, Option<&'static Tool>), String> {
+    let if_wanted =
+        |compiler, tool: &'static Option<Tool>| tool.as_ref().filter(|_| chosen.is_none_or(|it| it == compiler));
+    match (if_wanted(Compiler::Nvrtc, &TOOLKIT.nvrtc), if_wanted(Compiler::Nvcc, &TOOLKIT.nvcc), chosen) {
+        (None, None, Some(compiler)) => Err(format!("{compiler} was not found; {INSTALL}")),
+        (None, None, None) => Err(format!("no CUDA compiler was found; {INSTALL}")),
+        (nvrtc, nvcc, _) => Ok((nvrtc, nvcc)),
     }
 }
 

@@ -290,3 +290,36 @@ fn a_capture_with_no_results_is_a_reproducer_and_then_a_snapshot_test() {
     project.edit("kernels/blend.cl", "y[i + 1]", "y[i]");
     assert_eq!(statuses(&project), ["snapshot-new"]);
 }
+
+#[test]
+fn the_ids_that_the_first_release_wrote_are_still_given() {
+    let stored = fs::read_to_string(checkout("tests/captures/import-ids.txt")).unwrap();
+    let rows: Vec<(&str, &str)> = stored.lines().skip(1).map(|line| line.split_once(' ').unwrap()).collect();
+    assert!(rows.len() > 30);
+    for same_import in rows.chunk_by(|one, next| one.1 == next.1) {
+        let (samples, options) = same_import[0].1.split_once(' ').unwrap_or((same_import[0].1, ""));
+        let project = Project::new();
+        project.copy(&checkout(&format!("tests/{samples}")), "in");
+        for (id, _) in same_import {
+            project.write(&format!("cases/{id}.toml"), format!("# Import id: {id}\n"));
+        }
+        let imported = project.kerncase(&format!("import in --no-replay {options}")).exits(0);
+        imported.says(&format!("0 added, {} imported already", same_import.len()));
+    }
+}
+
+#[test]
+fn force_rewrites_the_imported_manifest_and_never_a_copy() {
+    let project = with_samples("intercept-layer/01-buffers-scalars");
+    project.kerncase("import in --no-replay").exits(0);
+    let original = project.read("cases/blend-0.toml");
+    let edited = original.clone() + "# a day of edits\n";
+    project.write("cases/blend-0.toml", &edited).write("cases/a-copy.toml", &edited);
+    project.kerncase("import in --no-replay --force").exits(0);
+    assert_eq!([project.read("cases/blend-0.toml"), project.read("cases/a-copy.toml")], [original, edited]);
+
+    fs::rename(project.path("cases/blend-0.toml"), project.path("cases/moved.toml")).unwrap();
+    let before = everything(&project);
+    project.kerncase("import in --no-replay --force").exits(2).says("cases/a-copy.toml, cases/moved.toml all come");
+    assert_eq!(everything(&project), before);
+}

@@ -42,7 +42,7 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
 impl Capture {
     /// Of what was launched, and with what. The file's name and the device are left out.
     pub fn digest(&self) -> u64 {
-        let settings = format!("{:?}", (&self.description, &self.options, &self.requires, &self.launches));
+        let settings = super::spelling::settings(self);
         let code = self
             .program
             .iter()

@@ -64,11 +64,12 @@ pub fn add(
     let capture_digest = capture.digest();
     let code = program::resolve(&mut capture, beside, &project.root, &options.code)?;
     let identity = Identity::new(capture_digest, kernel_digest(&capture, &code, project));
-    let same = project.earlier_imports(identity).find(|(_, has_same_kernel)| *has_same_kernel);
-    let replaced = match same.or(project.earlier_imports(identity).next()) {
-        Some((manifest, _)) if options.force => Some(manifest.to_owned()),
-        Some((manifest, true)) => return Ok(Imported::Already(manifest.to_owned())),
-        _ => None,
+    let replaced = if options.force {
+        project.manifest_to_rewrite(folders, &capture.name, identity)?
+    } else if let Some(manifest) = project.imported_already(identity) {
+        return Ok(Imported::Already(manifest.to_owned()));
+    } else {
+        None
     };
     fit_to_code(&mut capture, &code)?;
 

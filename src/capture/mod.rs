@@ -20,6 +20,7 @@ mod project;
 pub(crate) mod recording;
 pub mod replay;
 pub mod search;
+mod spelling;
 #[cfg(test)]
 mod tests;
 

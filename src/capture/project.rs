@@ -3,7 +3,7 @@
 use super::identity::Identity;
 use super::program::Code;
 use crate::data::zst;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use std::collections::HashMap;
 use std::fs;
 use std::io::{Read, Write};
@@ -58,12 +58,15 @@ fn is_taken(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-/// The first of `stem`, `stem-DIGEST`, `stem-DIGEST-2`, … for which `place` is free.
-fn free_place(stem: &str, digest: u64, place: impl Fn(&str) -> PathBuf) -> PathBuf {
+/// `stem`, `stem-DIGEST`, `stem-DIGEST-2`, …
+fn names(stem: &str, digest: u64) -> impl Iterator<Item = String> {
     let marked = format!("{stem}-{:06x}", digest >> 40);
-    let mut numbered = (2..).map(|number| format!("{marked}-{number}"));
-    let mut names = [stem.to_owned(), marked.clone()].into_iter().chain(&mut numbered);
-    names.find_map(|name| Some(place(&name)).filter(|path| !is_taken(path))).expect("the names have no end")
+    [stem.to_owned(), marked.clone()].into_iter().chain((2..).map(move |number| format!("{marked}-{number}")))
+}
+
+/// The place of the first of the [`names`] that is free.
+fn free_place(stem: &str, digest: u64, place: impl Fn(&str) -> PathBuf) -> PathBuf {
+    names(stem, digest).map(|name| place(&name)).find(|path| !is_taken(path)).expect("the names have no end")
 }
 
 impl Project {
@@ -92,18 +95,46 @@ impl Project {
         self.root.join(KERNELS)
     }
 
-    /// The manifests made from the same capture, each with whether it was given the same kernel too.
-    pub fn earlier_imports(&self, identity: Identity) -> impl Iterator<Item = (&Path, bool)> {
+    /// The manifests made from the same capture and, if `same_kernel`, given the same kernel too.
+    fn earlier_imports(&self, identity: Identity, same_kernel: bool) -> Vec<&(Identity, PathBuf)> {
         let earlier = self.imported.get(&identity.capture).into_iter().flatten();
-        earlier.map(move |(known, path)| (path.as_path(), *known == identity))
+        earlier.filter(|(known, _)| !same_kernel || *known == identity).collect()
     }
 
-    pub fn place_for_manifest(&self, folders: &Path, name: &str, identity: Identity) -> PathBuf {
+    pub fn imported_already(&self, identity: Identity) -> Option<&Path> {
+        self.earlier_imports(identity, true).first().map(|(_, path)| path.as_path())
+    }
+
+    /// The manifest that an earlier import of the capture wrote, if any. A copy of it has the same id, so among several
+    /// it is the one that still has the name that the import gave. If that does not tell, none may be overwritten.
+    pub fn manifest_to_rewrite(&self, folders: &Path, name: &str, identity: Identity) -> Result<Option<PathBuf>> {
+        let earlier = self.earlier_imports(identity, self.imported_already(identity).is_some());
+        let has_given_name = |(known, path): &&&(Identity, PathBuf)| {
+            names(&file_name(name), known.capture ^ known.kernel)
+                .take(2)
+                .any(|it| *path == self.manifest_path(folders, &it))
+        };
+        let unmoved: Vec<_> = earlier.iter().filter(has_given_name).copied().collect();
+        match (&earlier[..], &unmoved[..]) {
+            ([], _) => Ok(None),
+            ([(_, path)], _) | (_, [(_, path)]) => Ok(Some(path.clone())),
+            _ => {
+                let paths: Vec<String> =
+                    earlier.iter().map(|(_, it)| relative(&self.root, it).display().to_string()).collect();
+                bail!("{} all come from it; remove the `Import id` line from those that are to stay", paths.join(", "))
+            }
+        }
+    }
+
+    fn manifest_path(&self, folders: &Path, stem: &str) -> PathBuf {
         // An inner folder of that name would be taken for another project's.
         let names = folders.iter().map(|folder| file_name(&folder.to_string_lossy()));
         let folders: PathBuf = names.filter(|name| name != CASES).collect();
-        let folder = self.cases().join(folders);
-        free_place(&file_name(name), identity.capture ^ identity.kernel, |stem| folder.join(format!("{stem}.toml")))
+        self.cases().join(folders).join(format!("{stem}.toml"))
+    }
+
+    pub fn place_for_manifest(&self, folders: &Path, name: &str, identity: Identity) -> PathBuf {
+        free_place(&file_name(name), identity.capture ^ identity.kernel, |stem| self.manifest_path(folders, stem))
     }
 
     pub fn store_data(&mut self, bytes: &[u8]) -> Result<PathBuf> {

@@ -1,7 +1,6 @@
 //! One self-contained page: failures first, then timings, then everything else. It has no script.
 
 use super::bench::{Group, groups};
-use super::human::with_log;
 use super::{Summary, plain, plot};
 use crate::outcome::{Outcome, Picture, Status};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -68,7 +67,7 @@ fn in_full(outcome: &Outcome, same_build: &[&Outcome], nth: usize) -> Markup {
                 span.id { (plain(&outcome.id)) } " "
                 span.quiet { (plain(&outcome.file)) @if let Some(device) = &outcome.device { " on " (plain(device)) } }
             }
-            @for text in [&with_log(outcome)].into_iter().chain(&outcome.warnings).filter(|text| !text.is_empty()) { pre { (plain(text)) } }
+            @for text in [&outcome.message].into_iter().chain(&outcome.warnings).filter(|text| !text.is_empty()) { pre { (plain(text)) } }
             (in_brief(same_build, "more share this build", false))
             @for picture in outcome.pictures.iter().filter(|_| nth < DRAWN_FAILURES) { (drawn(picture)) }
             @if !outcome.output.is_empty() { span.quiet { "output" } pre { (plain(&outcome.output)) } }

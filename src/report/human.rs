@@ -47,14 +47,6 @@ fn title(outcome: &Outcome) -> String {
     format!("{}{}{}", plain(&outcome.id), device.unwrap_or_default(), reason.unwrap_or_default())
 }
 
-/// An outcome's message, with the place of its build's whole log.
-pub fn with_log(outcome: &Outcome) -> String {
-    match &outcome.log {
-        Some(log) => format!("{}\nthe whole log: {}", outcome.message.trim_end(), log.display()),
-        None => outcome.message.clone(),
-    }
-}
-
 /// The failures in groups that are told once: those that share a failed build, and those of one manifest and device
 /// that fail with the same words.
 fn alike(outcomes: &[Outcome]) -> impl Iterator<Item = Vec<&Outcome>> {
@@ -72,7 +64,7 @@ pub fn describe(outcome: &Outcome) -> String {
     let more = lines.len().checked_sub(MOST_OUTPUT_LINES + 1).map(|more| format!("\n  … and {} more lines", more + 1));
     let shown: String = lines.iter().take(MOST_OUTPUT_LINES).map(|line| format!("\n  {line}")).collect();
     let output = if lines.is_empty() { String::new() } else { format!("\noutput:{shown}{}", more.unwrap_or_default()) };
-    (with_log(outcome) + &output).trim_start_matches('\n').to_owned()
+    (outcome.message.clone() + &output).trim_start_matches('\n').to_owned()
 }
 
 impl Human {

@@ -1,6 +1,5 @@
 //! JUnit XML: a suite for each device.
 
-use super::human::with_log;
 use super::plain;
 use super::summary::partly_run;
 use crate::outcome::{Outcome, Reason, Status};
@@ -43,7 +42,7 @@ fn test_case(outcome: &Outcome) -> TestCase {
         Status::Fail | Status::Invalid => TestCaseStatus::non_success(NonSuccessKind::Error),
         Status::Skip | Status::Xfail => TestCaseStatus::skipped(),
     };
-    let message = plain(&with_log(outcome));
+    let message = plain(&outcome.message);
     status.set_message(message.lines().next().unwrap_or_default()).set_description(message.as_str());
     if let Some(reason) = outcome.reason {
         status.set_type(reason.name());

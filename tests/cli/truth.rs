@@ -75,12 +75,10 @@ fn a_source_that_did_not_run_is_in_every_report() {
 fn a_failed_build_is_shown_once_for_all_cases_that_share_it() {
     let project = project_with(&format!("[matrix]\nn = [1, 2, 3]\n{}", doubling("'n'", EXPECT_DOUBLE)));
     project.write("cases/b.toml", doubling("4", EXPECT_DOUBLE));
-    let lines = project.kerncase("run --shard 1/1 --format json").exits(0).stdout;
-    let failed = r#""status":"fail","reason":"build","log":"/logs/1.log","message":"undeclared zork""#;
-    project.write("1.json", lines.replace(r#""status":"pass","message":"""#, failed));
-    let merged = project.kerncase("merge 1.json --html page.html").exits(1).says("(and 3 more alike)");
-    for report in [merged.stdout, project.read("page.html")] {
-        assert_eq!(["undeclared zork", "/logs/1.log"].map(|text| report.matches(text).count()), [1, 1], "{report}");
+    let ran = project.edit("kernels/k.cl", "2 *", "zork *").kerncase("run --html page.html").exits(1);
+    for report in [ran.says("(and 3 more alike)").stdout, project.read("page.html")] {
+        let counts = ["undeclared identifier", "cache/logs/"].map(|text| report.matches(text).count());
+        assert_eq!(counts, [1, 1], "{report}");
     }
     assert!(project.read("page.html").contains("a[n=3]"));
 }

@@ -59,6 +59,10 @@ fn every_way_to_replace_a_file_is_seen() {
         ("sed -i 's/3 \\*/2 */' cases/a.toml", "a pass"),
         ("echo 'timeout = 1' > kerncase.toml", "a invalid"),
         ("rm kerncase.toml", "a pass"),
+        ("mkdir v1 v2; cp good/two.h v1; ln -s v1 now; echo 'include = [\"now\"]' > kerncase.toml", "a pass"),
+        ("echo '#define TWO 3' > v2/two.h; rm good/two.h; ln -sfn v2 now", "a fail"),
+        ("ln -sfn v1 now", "a pass"),
+        ("cp v2/two.h kernels/two.h", "a fail"),
     ];
     for (step, verdict) in steps {
         Ran::of(project.program("sh").args(["-ec", step])).exits(0);

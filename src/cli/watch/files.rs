@@ -55,6 +55,9 @@ impl Stamps {
     }
 }
 
+/// A folder's files, each with its target if it is a link.
+type Listing = HashSet<(PathBuf, Option<PathBuf>)>;
+
 /// Some folders, each with the files that it held when last looked at.
 pub struct Folders {
     /// Absent where the system has no watch left to give. Polling then does it all.
@@ -62,7 +65,7 @@ pub struct Folders {
     wakes: Receiver<()>,
     /// Keeps the channel open if there is no watcher.
     _sender: Sender<()>,
-    known: HashMap<PathBuf, (Option<Stamp>, HashSet<PathBuf>)>,
+    known: HashMap<PathBuf, (Option<Stamp>, Listing)>,
 }
 
 /// Reading a file is no change, and one that is being written is not ready until it is closed.
@@ -74,10 +77,16 @@ fn is_finished_change(event: &Event) -> bool {
 }
 
 /// Without editors' swap files and backups.
-fn files_in(folder: &Path) -> HashSet<PathBuf> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let is_plain = |name: &[u8]| !name.starts_with(b".") && !name.ends_with(b"~");
-    entries.filter(|entry| is_plain(entry.file_name().as_encoded_bytes())).map(|entry| entry.path()).collect()
+fn files_in(folder: &Path) -> Listing {
+    let mut listing = Listing::new();
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().into_encoded_bytes();
+        if !name.starts_with(b".") && !name.ends_with(b"~") {
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            listing.insert((entry.path(), is_link.then(|| entry.path().read_link().unwrap_or_default())));
+        }
+    }
+    listing
 }
 
 impl Folders {
@@ -100,19 +109,19 @@ impl Folders {
     }
 
     /// Watches the folder anew, since a watch ends with the folder that it was on. Returns its files.
-    fn look_at(&mut self, folder: &Path) -> &HashSet<PathBuf> {
+    fn look_at(&mut self, folder: &Path) -> &Listing {
         if let Some(watcher) = &mut self.watcher {
             let _ = watcher.watch(folder, RecursiveMode::NonRecursive);
         }
         &self.known.entry(folder.to_owned()).insert_entry((stamp(folder), files_in(folder))).into_mut().1
     }
 
-    /// The files and folders that have appeared since the last look.
+    /// The files and folders that have appeared since the last look. A link with a new target counts.
     pub fn created(&mut self) -> Vec<PathBuf> {
         let changed: Vec<_> = self.known.extract_if(|folder, (old, _)| *old != stamp(folder)).collect();
         let mut created = Vec::new();
         for (folder, (_, before)) in changed {
-            created.extend(self.look_at(&folder).difference(&before).cloned());
+            created.extend(self.look_at(&folder).difference(&before).map(|(path, _)| path.clone()));
         }
         created
     }

@@ -172,11 +172,11 @@ impl Watch<'_> {
         let (created, changed) = (self.folders.created(), self.stamps.changed());
         let mut wholly = self.find_manifests();
         wholly.extend(self.adopt_snapshots(&created));
-        // A new file may be a header that was missing, or one that hides another.
+        // A new file may be a header that was missing, or one that hides another. A new link may lead to such files.
         let may_be_header = |file: &PathBuf| {
             !changed.contains(file) && !discover::is_manifest(file) && snapshot::owner_of(file).is_none()
         };
-        let has_new_file = created.iter().any(|file| file.is_file() && may_be_header(file));
+        let has_new_file = created.iter().any(|file| (file.is_file() || file.is_symlink()) && may_be_header(file));
 
         let mut before = HashMap::new();
         for (path, watched) in &mut self.manifests {

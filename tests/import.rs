@@ -323,3 +323,10 @@ fn force_rewrites_the_imported_manifest_and_never_a_copy() {
     project.kerncase("import in --no-replay --force").exits(2).says("cases/a-copy.toml, cases/moved.toml all come");
     assert_eq!(everything(&project), before);
 }
+
+#[test]
+fn a_replay_that_cannot_run_is_no_failure_although_the_project_denies_skips() {
+    let project = with_samples("intercept-layer/01-buffers-scalars");
+    project.write("kerncase.toml", "deny = ['skip']");
+    project.kerncase("import in --device none-such").exits(0).says("not replayed");
+}

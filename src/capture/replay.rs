@@ -4,9 +4,10 @@ use crate::execute;
 use crate::outcome::{Outcome, Reason, Status};
 use crate::runner::{Runner, Selection, Settings};
 use crate::snapshot::Update;
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Result};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// What a capture knows of how its launch ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +76,11 @@ impl Replayer {
         let options =
             execute::Options { update: Update::Nothing, dump: dump.map(Path::to_owned), repeat, ..Default::default() };
         let settings = Settings { device: self.device.clone(), options, ..Settings::default() };
-        let plan = self.runner.plan(&Selection { paths, ..Selection::default() }).map_err(Error::msg)?;
+        let mut plan = self.runner.plan(&Selection { paths, ..Selection::default() })?;
+        // A replay asks only what a case does, so what the project denies must not fail it.
+        for case in plan.cases.iter_mut().filter(|case| !case.file.project.deny.is_empty()) {
+            Arc::make_mut(&mut case.file).project.deny.clear();
+        }
         let mut outcomes = Vec::new();
         self.runner.run(&self.runner.assign(&plan, &settings), &settings, &mut |outcome| outcomes.push(outcome));
         Ok(outcomes)

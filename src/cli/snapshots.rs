@@ -29,32 +29,34 @@ pub struct PruneArgs {
     delete: bool,
 }
 
+/// The snapshot files that one path on the command line means.
+fn files_of(given: &Path) -> Result<Vec<PathBuf>> {
+    let path = discover::absolute(given);
+    if snapshot::owner_of(&path).is_some() {
+        let is_accepted = path.extension().is_some_and(|extension| extension == "snap");
+        return Ok(vec![if is_accepted { snapshot::pending_path(&path) } else { path }]);
+    } else if path.join("snapshots").is_dir() {
+        return Ok(snapshot::files_under(&path.join("snapshots"), usize::MAX).collect());
+    }
+    let is_snapshot_folder = path.is_dir() && path.ancestors().any(|folder| folder.ends_with("snapshots"));
+    match discover::manifests(&[given.to_owned()]) {
+        Ok(manifests) => {
+            let folders =
+                manifests.iter().map(|it| project::locate(it)).map(|(root, name)| snapshot::folder(&root, &name));
+            Ok(folders.flat_map(|folder| snapshot::files_under(&folder, 1)).collect())
+        }
+        Err(_) if is_snapshot_folder => Ok(snapshot::files_under(&path, usize::MAX).collect()),
+        Err(why) => Err(anyhow!(why)),
+    }
+}
+
 fn pending(args: &Args) -> Result<Vec<PathBuf>> {
     let mut found = indexmap::IndexSet::new();
-    let default = [discover::current_project()];
-    for given in if args.paths.is_empty() { &default[..] } else { &args.paths } {
-        let path = discover::absolute(given);
-        let is_among_snapshots = path.ancestors().any(|it| it.ends_with("snapshots"))
-            && discover::manifests(std::slice::from_ref(&path)).is_err();
-        if snapshot::owner_of(&path).is_some() {
-            found.insert(if path.extension().is_some_and(|it| it == "snap") {
-                snapshot::pending_path(&path)
-            } else {
-                path
-            });
-        } else if path.join("snapshots").is_dir() || args.paths.is_empty() {
-            found.extend(snapshot::files_under(&path.join("snapshots"), usize::MAX));
-        } else if is_among_snapshots && path.is_dir() {
-            found.extend(snapshot::files_under(&path, usize::MAX));
-        } else {
-            for (root, name) in discover::manifests(std::slice::from_ref(given))
-                .map_err(|why| anyhow!(why))?
-                .iter()
-                .map(|it| project::locate(it))
-            {
-                found.extend(snapshot::files_under(&snapshot::folder(&root, &name), 1));
-            }
-        }
+    if args.paths.is_empty() {
+        found.extend(snapshot::files_under(&discover::current_project().join("snapshots"), usize::MAX));
+    }
+    for given in &args.paths {
+        found.extend(files_of(given)?);
     }
     found.retain(|path| {
         path.extension().is_some_and(|extension| extension == "new") && path.exists() && snapshot::is_ours(path)

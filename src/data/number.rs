@@ -83,8 +83,8 @@ impl Number {
             };
         };
         let mut value = self.real();
-        // The `f64` is a rounding already. If that made a tie, the digits say which side they were on.
-        // A tie's two neighbours are as near to the change of rounding, but unlike it they have their last bit set.
+        // Reading the text as an `f64` may have rounded it onto a tie of the type. Then the digits say which side it
+        // was on. Rounding also changes around the two `f64`s next to a tie, but those have their last bit set.
         let is_at_change = value != 0.0 && format.round(value.next_up()) != format.round(value.next_down());
         let is_tie = is_at_change && value.to_bits() & 1 == 0;
         if is_tie && value.is_finite() && scalar != Scalar::F64 {

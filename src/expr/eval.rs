@@ -16,7 +16,8 @@ pub struct Machine<'a> {
     pub variables: Vec<Value>,
 }
 
-/// For a lone value, which no timeout covers. It holds how many terms its reductions may still take.
+/// Stands in for the arrays when a parameter or size is evaluated. No timeout covers that, so it counts down the
+/// terms that sums and other reductions may still take.
 struct NoArrays(Cell<u64>);
 
 impl Arrays for NoArrays {

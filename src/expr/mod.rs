@@ -54,7 +54,7 @@ pub trait Arrays {
         0
     }
 
-    /// Hears how many terms some reductions are about to take. An error names the limit that this would pass.
+    /// Is called before reductions run, with the number of terms in each. An error says which limit they would pass.
     fn spend(&self, _terms: &mut dyn Iterator<Item = u64>) -> Result<(), String> {
         Ok(())
     }
@@ -120,7 +120,7 @@ impl Program {
     }
 }
 
-/// Why a lone expression has no value.
+/// Why an expression that reads no element has no value.
 #[derive(Debug)]
 pub enum ConstantError {
     /// It cannot be read as arithmetic on known names, so it may be meant as text.

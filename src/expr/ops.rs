@@ -38,7 +38,7 @@ pub struct Lanes<'a> {
 
 pub enum Fault {
     InLane(usize, String),
-    /// In the expression of an array that this one reads.
+    /// The error is in the `init` of an array that this expression reads.
     Elsewhere(Problem),
 }
 
@@ -236,7 +236,7 @@ fn on_reals(op: Binary, left: Value, right: Value, len: usize) -> Value {
     }
 }
 
-/// Integer arithmetic that keeps a ramp a ramp.
+/// Integer arithmetic whose result is again a ramp, `start + lane * step`, and so needs no column.
 fn on_lines(op: Binary, left: &Value, right: &Value, len: usize) -> Option<Value> {
     let ((a, a_step), (b, b_step)) = (left.as_line()?, right.as_line()?);
     let quotient = || {

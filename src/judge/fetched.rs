@@ -3,8 +3,8 @@
 use super::comparison::{Comparison, mask};
 use crate::compare::{Pairs, Rule, Tally, sort_words, sorted_order};
 use crate::contents::{Inputs, Results, Values, in_pieces};
-use crate::data::Column;
 use crate::data::column::{self, BLOCK};
+use crate::data::{Column, Scalar};
 use crate::manifest::Case;
 use crate::manifest::case::{Buffer, Field};
 use crate::os::{Bytes, Memory};
@@ -23,7 +23,18 @@ struct Side<'a> {
     got: &'a [u8],
 }
 
+/// The words of one whole field. A value that is not checked is zero.
+struct Columns {
+    got: Vec<u64>,
+    want: Vec<u64>,
+    /// Empty unless the bounds vary.
+    linear: Vec<u64>,
+    /// Empty if every value is checked.
+    mask: Vec<u64>,
+}
+
 impl Side<'_> {
+    /// Calls `work` with each block's start, results and mask, on all cores if there are many.
     fn blocks<T: Send>(
         &self,
         work: impl Fn(usize, &[u8], Option<Column>) -> Result<T, Problem> + Sync,
@@ -43,9 +54,7 @@ impl Side<'_> {
         Ok(total(self.blocks(|start, got, checked| self.comparison.block(start, got, checked.as_deref()))?))
     }
 
-    /// The results, the expected values, and if there are any the varying bounds and the mask, each whole.
-    /// What is not checked is zero.
-    fn columns(&self) -> Result<[Vec<u64>; 4], Problem> {
+    fn columns(&self) -> Result<Columns, Problem> {
         let Comparison { array, check, rule, .. } = self.comparison;
         let is_present = [true, true, !rule.varying.is_empty(), check.only.is_some()];
         let mut columns = is_present.map(|present| vec![0; if present { array.len() } else { 0 }]);
@@ -64,12 +73,13 @@ impl Side<'_> {
             Ok(())
         })?;
         drop(parts);
-        Ok(columns)
+        let [got, want, linear, mask] = columns;
+        Ok(Columns { got, want, linear, mask })
     }
 
     /// The commonest unordered output, and the quickest to sort.
     fn as_lone_scalars(&self) -> Result<Tally, Problem> {
-        let [mut got, mut want, _, mask] = self.columns()?;
+        let Columns { mut got, mut want, mask, .. } = self.columns()?;
         for words in [&mut got, &mut want] {
             let mut checked = mask.iter();
             words.retain(|_| checked.next() != Some(&0));
@@ -79,6 +89,30 @@ impl Side<'_> {
         let tally =
             |(nth, (got, want))| self.comparison.tally(nth * BLOCK, Pairs { got, want, linear: None, checked: None });
         Ok(total(blocks.map(tally).collect()))
+    }
+
+    /// Compares the elements of the results in one order with those of the expected values in another.
+    fn in_orders(&self, columns: &Columns, got_order: &[usize], want_order: &[usize]) -> Tally {
+        let lanes = self.field.lanes;
+        let arrange = |words: &[u64], order: &[usize]| -> Vec<u64> {
+            order.iter().flat_map(|at| &words[at * lanes..][..lanes]).copied().collect()
+        };
+        let blocks = got_order.par_chunks(BLOCK).zip(want_order.par_chunks(BLOCK)).enumerate();
+        let tallies = blocks.map(|(nth, (ours, theirs))| {
+            let (got, want) = (arrange(&columns.got, ours), arrange(&columns.want, theirs));
+            let linear = (!columns.linear.is_empty()).then(|| arrange(&columns.linear, theirs));
+            let pairs = Pairs { got: &got, want: &want, linear: linear.as_deref(), checked: None };
+            self.comparison.tally(nth * BLOCK * lanes, pairs)
+        });
+        total(tallies.collect())
+    }
+
+    fn checks(&self, columns: &Columns, element: usize) -> bool {
+        columns.mask.is_empty() || columns.mask[element * self.field.lanes..][..self.field.lanes].contains(&1)
+    }
+
+    fn sort_key<'w>(&self, words: &'w [u64]) -> (Scalar, usize, &'w [u64]) {
+        (self.comparison.rule.compared_as(self.comparison.array.scalar), self.field.lanes, words)
     }
 }
 
@@ -98,37 +132,12 @@ fn tallies(elements: usize, sides: &[Side]) -> Result<Vec<Tally>, Problem> {
     {
         return Ok(vec![side.as_lone_scalars()?]);
     }
-    let columns: Vec<[Vec<u64>; 4]> = sides.iter().map(Side::columns).collect::<Result<_, _>>()?;
-    let is_checked = |&element: &usize| {
-        let mut masks = sides.iter().zip(&columns).map(|(side, [.., mask])| (side.field.lanes, mask));
-        masks.any(|(lanes, mask)| mask.is_empty() || mask[element * lanes..][..lanes].contains(&1))
-    };
-    let chosen: Vec<usize> = (0..elements).filter(is_checked).collect();
-    let [got_order, want_order] = [0, 1].map(|which| {
-        let keys = sides.iter().zip(&columns).map(|(Side { field, comparison, .. }, columns)| {
-            (comparison.rule.compared_as(comparison.array.scalar), field.lanes, &columns[which][..])
-        });
-        sorted_order(&chosen, &keys.collect::<Vec<_>>())
-    });
-    let of_side = |(side, [got, want, linear, _]): (&Side, &[Vec<u64>; 4])| {
-        let lanes = side.field.lanes;
-        let arrange = |words: &[u64], order: &[usize]| {
-            order.iter().flat_map(|at| &words[at * lanes..][..lanes]).copied().collect::<Vec<_>>()
-        };
-        let blocks =
-            got_order.par_chunks(BLOCK).zip(want_order.par_chunks(BLOCK)).enumerate().map(|(nth, (ours, theirs))| {
-                let linear = (!linear.is_empty()).then(|| arrange(linear, theirs));
-                let pairs = Pairs {
-                    got: &arrange(got, ours),
-                    want: &arrange(want, theirs),
-                    linear: linear.as_deref(),
-                    checked: None,
-                };
-                side.comparison.tally(nth * BLOCK * lanes, pairs)
-            });
-        total(blocks.collect())
-    };
-    Ok(sides.iter().zip(&columns).map(of_side).collect())
+    let columns: Vec<Columns> = sides.iter().map(Side::columns).collect::<Result<_, _>>()?;
+    let fields = || sides.iter().zip(&columns);
+    let checked: Vec<usize> = (0..elements).filter(|&at| fields().any(|(side, it)| side.checks(it, at))).collect();
+    let got_order = sorted_order(&checked, &Vec::from_iter(fields().map(|(side, it)| side.sort_key(&it.got))));
+    let want_order = sorted_order(&checked, &Vec::from_iter(fields().map(|(side, it)| side.sort_key(&it.want))));
+    Ok(fields().map(|(side, columns)| side.in_orders(columns, &got_order, &want_order)).collect())
 }
 
 /// Compares each fetched output of `buffer` that has a counterpart in `want`, under `rule_for` its own rule.
@@ -139,20 +148,22 @@ pub fn compare<'a>(
     buffer: &'a Buffer,
     rule_for: impl Fn(&Rule) -> Rule,
 ) -> Result<Vec<(usize, Rule, Tally)>, Problem> {
-    let parts = |field: &'a Field| {
-        Some((field, field.check.as_ref()?, want[field.array].as_ref()?, arrays.fetched[field.array].as_ref()?))
-    };
-    let parts: Vec<_> = buffer.fields.iter().filter_map(parts).collect();
-    let rules: Vec<Rule> = parts.iter().map(|(_, check, ..)| rule_for(&check.rule)).collect();
-    let sides = parts.iter().zip(&rules).map(|(&(field, check, want, got), rule)| Side {
-        field,
-        comparison: Comparison { arrays, array: &arrays.inputs.case.arrays[field.array], check, rule, want },
-        got,
-    });
-    let tallies = tallies(buffer.elements(), &sides.collect::<Vec<_>>())?;
-    Ok(parts.iter().zip(rules).zip(tallies).map(|(((field, ..), rule), tally)| (field.array, rule, tally)).collect())
+    let mut compared = Vec::new();
+    for field in &buffer.fields {
+        if let (Some(check), Some(want), Some(got)) = (&field.check, &want[field.array], &arrays.fetched[field.array]) {
+            compared.push((field, check, rule_for(&check.rule), want, got));
+        }
+    }
+    let mut sides = Vec::new();
+    for (field, check, rule, want, got) in &compared {
+        let array = &arrays.inputs.case.arrays[field.array];
+        sides.push(Side { field, comparison: Comparison { arrays, array, check, rule, want }, got });
+    }
+    let tallies = tallies(buffer.elements(), &sides)?;
+    Ok(sides.iter().zip(tallies).map(|(side, tally)| (side.field.array, side.comparison.rule.clone(), tally)).collect())
 }
 
+/// Compares the fetched results with those that are `want`ed, in every buffer.
 pub fn compare_held(
     arrays: &Results,
     want: &[Held],

@@ -12,8 +12,8 @@ use crate::problem::{Problem, counted};
 pub const OTHER_FILLER: &str = "\n  This shows in another run, with other contents in the guard zones and in the `out` and \
     `scratch` buffers: the kernel reads past an end or what it has not written, or it has a race.";
 
-/// With fewer values, a random result may lie within its tolerance of zero by chance.
-const BEYOND_CHANCE: usize = 8;
+/// With fewer values, one case among several may lie within its tolerance of zero by chance, or as an edge case.
+const SMALL_SAMPLE: usize = 8;
 
 /// What a case's passes have shown so far.
 #[derive(Default)]
@@ -129,9 +129,9 @@ impl Verdict {
         }
         for (lazy, is_wrong) in found.also_met_by {
             let message = format!("`{name}`: {} would also have met the tolerance {}", lazy.leaves(), check.rule);
-            let may_be_chance = case.is_in_matrix && checked < BEYOND_CHANCE;
+            let is_small_sample = !case.suffix.is_empty() && checked < SMALL_SAMPLE;
             // An assertion may be what tells the lazy kernel from a right one.
-            if is_wrong && !may_be_chance && check.asserts.is_empty() && passes {
+            if is_wrong && !is_small_sample && check.asserts.is_empty() && passes {
                 let meant = if lazy == Lazy::WritesZeros { "0".into() } else { format!("\"{name}[i]\"") };
                 let advice = format!("tighten it, or if that result is meant, write expect = {meant}");
                 self.doubtful.get_or_insert(Problem::new(

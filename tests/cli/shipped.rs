@@ -4,7 +4,7 @@ use crate::common::{Project, checkout};
 
 /// The case, its kernel, and text of both languages' sources with what breaks it.
 const BUGS: [(&str, &str, &str, &str); 23] = [
-    ("attention", "attention", "past <= row", "past < row + 1 - (row == 95)"),
+    ("attention", "attention", "past = 0;", "past = row == 95;"),
     ("compaction", "compact", "value > 0", "value > 0.1f"),
     ("convolution", "convolve", "x + dx < width", "x + dx <= width"),
     ("csr", "csr", "at = starts[row];", "at = starts[row] + (row == 500);"),

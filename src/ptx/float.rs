@@ -143,6 +143,12 @@ impl Format {
         if value.is_nan() { self.nan() } else { limited | u64::from(negative) << (self.bits() - 1) }
     }
 
+    /// The NaN that a conversion makes of a double's: quiet, with its sign and the top of its payload.
+    pub fn narrow_nan(self, double: u64) -> u64 {
+        let payload = (double | 1 << 51) << 12 >> (64 - self.fraction);
+        ((double >> 63) * self.sign()) | (self.largest() + 1) | payload
+    }
+
     /// Like [`Self::round`], but with `flush` a result is zero if it is tiny after rounding to full precision.
     #[inline(always)]
     pub fn write(self, value: f64, rounding: Rounding, flush: bool) -> u64 {

@@ -46,3 +46,6 @@ pub use observer::{
     Access, AccessKind, Arrival, AtomicKind, Event, MbarrierKind, Object, Observer, Order, Scope, Step,
 };
 pub use types::{Space, Type};
+
+#[cfg(test)]
+mod tests;

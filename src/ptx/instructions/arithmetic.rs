@@ -189,6 +189,7 @@ pub fn rounded(it: &mut Decoder) -> Result<()> {
     }
     let rounding = it.choice(&Rounding::NAMES);
     it.require(rounding.is_some() || matches!(it.name, "add" | "sub" | "mul"))?;
+    it.require(matches!(ty, Type::F32 | Type::F64) || matches!(rounding, None | Some(Rounding::Nearest)))?;
     it.inexact.fusable = rounding.is_none();
     let is_narrow = ty != Type::F64;
     let modes = Modes {

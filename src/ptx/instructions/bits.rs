@@ -81,7 +81,7 @@ pub fn shift(it: &mut Decoder) -> Result<()> {
     it.simple(if it.name == "shl" { Flow::ShiftLeft } else { Flow::ShiftRight { signed } }, ty, &[ty, U32], compute)
 }
 
-fn clamps(it: &mut Decoder) -> Result<bool> {
+pub fn clamps(it: &mut Decoder) -> Result<bool> {
     it.needed(|it| it.choice(&[("clamp", true), ("wrap", false)]))
 }
 
@@ -130,12 +130,17 @@ pub fn nth_set(it: &mut Decoder) -> Result<()> {
     it.simple(Flow::Arithmetic, ty, &[ty; 3], compute)
 }
 
+/// A position or length should be below 256. Of a larger one, an H100 takes the low byte only in the 32-bit forms.
+fn field_count(ty: Type, count: u64) -> u32 {
+    if ty.bits() == 32 { count as u32 & 0xff } else { count as u32 }
+}
+
 pub fn field(it: &mut Decoder) -> Result<()> {
     if it.name == "bfi" {
         let ty = it.ty_among("b32 b64")?;
-        let compute = each_thread(|[field, word, at, len]| {
-            let mask = ones(len & 0xff).unbounded_shl(at as u32 & 0xff);
-            word & !mask | field.unbounded_shl(at as u32 & 0xff) & mask
+        let compute = each_thread(move |[field, word, at, len]| {
+            let mask = ones(field_count(ty, len).into()).unbounded_shl(field_count(ty, at));
+            word & !mask | field.unbounded_shl(field_count(ty, at)) & mask
         });
         return it.simple(Flow::Arithmetic, ty, &[ty, ty, U32, U32], compute);
     }
@@ -144,7 +149,8 @@ pub fn field(it: &mut Decoder) -> Result<()> {
         map3(|a: u32, at: u32, len: u32| a.unbounded_shr(at & 0xff) & !u32::MAX.unbounded_shl(len & 0xff))
     } else {
         each_thread(move |[a, at, len, _]| {
-            let (shifted, len) = (ty.integer(a).unbounded_shr(at as u32 & 0xff) as u64, (len & 0xff).min(64) as u8);
+            let (shifted, len) =
+                (ty.integer(a).unbounded_shr(field_count(ty, at)) as u64, field_count(ty, len).min(64) as u8);
             let field = if ty.is_signed() { Type::Signed(len) } else { Type::Unsigned(len) };
             if len == 0 { 0 } else { field.integer(shifted) as u64 }
         })

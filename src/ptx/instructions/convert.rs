@@ -144,11 +144,16 @@ fn between_floats(target: Option<Target>, from: Type, modes: Modes, whole: Optio
         (None, Type::F32, None) if is_plain => map1(|a: f32| f64::from(a)),
         (Some(F32), Type::F64, None) if is_plain => map1(|a: f64| a as f32),
         (Some(F32), Type::F16, None) if is_plain => map1(|a: u32| canonical(F16.widen(a.into()) as f32)),
-        (Some(F32), Type::Bf16, None) if is_plain => map1(|a: u32| a << 16),
+        (Some(F32), Type::Bf16 | Type::F32, None) if !modes.flush && !modes.saturate => {
+            map1(move |a: u32| a << (32 - from.bits()))
+        }
         (Some(F16), Type::F32, None) if is_plain => map1(|a: f32| F16.round(a.into(), Rounding::Nearest) as u32),
         (Some(BF16), Type::F32, None) if is_plain => map1(|a: f32| BF16.round(a.into(), Rounding::Nearest) as u32),
         _ => each_thread(move |[a, ..]| {
-            let value = value_of(from, a, modes.flush && from == Type::F32);
+            let value = value_of(from, a, modes.flush && from == Type::F32 && format != Some(F16));
+            if let Some(format) = format.filter(|_| from == Type::F64 && value.is_nan() && !modes.saturate) {
+                return format.narrow_nan(a);
+            }
             let value = whole.map_or(value, |whole| whole.to_integer(value));
             target.map_or_else(|| modes.limit(value).to_bits(), |target| target.write(value))
         }),
@@ -159,12 +164,14 @@ fn between_floats(target: Option<Target>, from: Type, modes: Modes, whole: Optio
 fn from_singles(it: &mut Decoder, to: Type, modes: Modes) -> Result<()> {
     if to == Type::Tf32 {
         let target = Target::new(it, TF32, modes);
-        return it.simple(
-            Flow::Arithmetic,
-            to,
-            &[Type::F32],
-            each_thread(move |[a, ..]| target.write(F32.widen(a)) << 13),
-        );
+        let compute = each_thread(move |[a, ..]| match F32.widen(a) {
+            // An H100 does this mode with integers, so a NaN is cut off and saturated like any other bits.
+            value if value.is_nan() && modes.rounding == Rounding::Away => {
+                ((a >> 13) - u64::from(target.stays_finite)) << 13
+            }
+            value => target.write(value) << 13,
+        });
+        return it.simple(Flow::Arithmetic, to, &[Type::F32], compute);
     }
     let format = Format::of(to).ok_or_else(|| it.unsupported())?;
     let target = Target::new(it, format, modes);

@@ -9,11 +9,13 @@ mod compare;
 mod control;
 mod convert;
 mod integer;
+mod matrix;
 mod memory;
 mod moves;
 mod special;
 mod synchronize;
 mod texture;
+mod video;
 mod warp;
 
 pub use bits::not;
@@ -83,6 +85,12 @@ pub fn decode(it: &mut Decoder) -> Result<()> {
         "tex" | "tld4" => texture::read(it),
         "suld" | "sust" => texture::transfer(it),
         "txq" | "suq" => texture::query(it),
+
+        "mma" => matrix::mma(it),
+        "wmma" => matrix::wmma(it),
+        "ldmatrix" | "stmatrix" => matrix::rows(it),
+        "movmatrix" => matrix::move_matrix(it),
+        name if name.starts_with('v') => video::video(it),
         _ => Err(it.unsupported()),
     }
 }

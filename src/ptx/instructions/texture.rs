@@ -86,6 +86,14 @@ impl<'v, 'a> Visit<'v, 'a> {
         Ok([0, 1, 2, 3].map(|nth| channel.decode(stored(nth))))
     }
 
+    /// Integer coordinates ignore the sampler, and give zeros outside the image.
+    fn fetch_by_index(&mut self) -> Result<[u32; 4], Trouble> {
+        if self.image.sampler.addressing != Addressing::Undefined {
+            self.image.sampler.addressing = Addressing::Border;
+        }
+        self.fetch(self.coordinates.map(|at| (at as i32).into()))
+    }
+
     /// For each axis, the first texel and the weight of the next.
     fn footprint(&self, axes: usize, filters: bool) -> [(i64, i64); 3] {
         let Image { sampler, extent, .. } = self.image;
@@ -140,11 +148,14 @@ pub fn read(it: &mut Decoder) -> Result<()> {
     it.effect(Flow::Effect, &destinations, &sources, move |block, instruction, active| {
         for thread in active.lanes.threads() {
             let mut visit = Visit::new(block, instruction, active.lanes, thread)?;
-            visit.layer = visit.layer.min(visit.image.layers - 1);
+            if ty == Type::F32 {
+                visit.layer = visit.layer.min(visit.image.layers - 1);
+            }
             let texel = match gathered {
                 Some(channel) => visit.gather(channel),
-                None if ty == Type::F32 => visit.sample(geometry.axes),
-                None => visit.fetch(visit.coordinates.map(|at| (at as i32).into())),
+                // An image of one axis is sampled as one row at height 0, so a filter takes in the border below it.
+                None if ty == Type::F32 => visit.sample(geometry.axes.max(if geometry.layered { 1 } else { 2 })),
+                None => visit.fetch_by_index(),
             }?;
             instruction
                 .destinations

@@ -10,6 +10,8 @@
 mod backend;
 mod cache;
 mod capture;
+#[allow(dead_code)]
+mod checker;
 #[doc(hidden)]
 pub mod cli;
 mod compare;

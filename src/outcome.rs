@@ -22,8 +22,16 @@ pub enum Reason {
     Crash,
     /// The case outlasted its timeout.
     Timeout,
-    /// The kernel wrote outside a buffer.
+    /// The kernel read or wrote outside a buffer, an image or an array.
     OutOfBounds,
+    /// An address is not a multiple of the size of its access.
+    Misaligned,
+    /// Threads disagree on a barrier, or on the mask of a warp operation.
+    Barrier,
+    /// Two threads use the same memory, one of them writes, and nothing orders them.
+    Race,
+    /// A value that was never set decides a branch, an address or a checked output.
+    Uninitialized,
     /// An `in` buffer changed.
     InputModified,
     /// A checked element of an `out` buffer was never written.
@@ -50,13 +58,17 @@ pub enum Reason {
 
 impl Reason {
     /// Those that an `xfail` can name.
-    pub(crate) const EXCUSABLE: [Self; 13] = [
+    pub(crate) const EXCUSABLE: [Self; 17] = [
         Self::Build,
         Self::Signature,
         Self::Launch,
         Self::Crash,
         Self::Timeout,
         Self::OutOfBounds,
+        Self::Misaligned,
+        Self::Barrier,
+        Self::Race,
+        Self::Uninitialized,
         Self::InputModified,
         Self::Unwritten,
         Self::Mismatch,
@@ -75,6 +87,10 @@ impl Reason {
             Self::Crash => "crash",
             Self::Timeout => "timeout",
             Self::OutOfBounds => "out-of-bounds",
+            Self::Misaligned => "misaligned",
+            Self::Barrier => "barrier",
+            Self::Race => "race",
+            Self::Uninitialized => "uninitialized",
             Self::InputModified => "input-modified",
             Self::Unwritten => "unwritten",
             Self::Mismatch => "mismatch",

@@ -30,6 +30,7 @@ mod outcome;
 mod problem;
 #[allow(dead_code, unused_imports)]
 mod ptx;
+mod python;
 mod record;
 mod report;
 mod runner;

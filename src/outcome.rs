@@ -170,6 +170,9 @@ pub struct Outcome {
     /// Its only fault is a snapshot that now awaits review.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) pending: bool,
+    /// Under `--watch`: the files that its Python functions have read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) python_files: Vec<PathBuf>,
     #[serde(flatten)]
     pub(crate) timing: Option<Timing>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -206,6 +209,7 @@ impl Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(u8)]
 pub enum Phase {
+    Python,
     Building,
     Filling,
     Running,
@@ -216,7 +220,7 @@ pub enum Phase {
 impl Phase {
     /// The phase whose `as u8` is `byte`.
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Building, Self::Filling, Self::Running, Self::Judging, Self::Timing]
+        [Self::Python, Self::Building, Self::Filling, Self::Running, Self::Judging, Self::Timing]
             .into_iter()
             .find(|&it| it as u8 == byte)
     }
@@ -226,6 +230,7 @@ impl Phase {
 impl fmt::Display for Phase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Python => "waiting for a Python function",
             Self::Building => "building the kernel",
             Self::Filling => "filling the buffers",
             Self::Running => "running the kernel",

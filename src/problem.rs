@@ -24,8 +24,7 @@ impl Problem {
 
     /// Notes that the fault is the lack of `name`, which may also be a struct's field such as `points.x`.
     pub fn for_lack_of(self, name: &str) -> Self {
-        let buffer = name.split_once('.').map_or(name, |(buffer, _)| buffer);
-        Self { missing: Some(buffer.to_owned()), ..self }
+        Self { missing: Some(buffer_of(name).to_owned()), ..self }
     }
 
     /// The message above the line of `text` that it is about.
@@ -45,6 +44,11 @@ impl Problem {
             .annotation(AnnotationKind::Primary.span(marked));
         Renderer::plain().render(&[Level::ERROR.primary_title(&self.message).element(snippet)])
     }
+}
+
+/// The buffer that holds an array: `points` for the field `points.x`.
+pub fn buffer_of(array: &str) -> &str {
+    array.split_once('.').map_or(array, |(buffer, _)| buffer)
 }
 
 /// The candidate that `word` is most likely a slip for.

@@ -4,13 +4,14 @@ mod bound;
 
 pub use bound::{clear, entries, limit};
 
+use crate::os::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 /// The folders of the cache that are kept within its limit. An entry's name is a key of 16 or 32 hex digits, with
 /// any extension. `locks` and `recorder` are not among them, since other processes rely on their files.
@@ -87,18 +88,25 @@ impl Shelf {
 
     /// A missing or damaged entry is only a miss.
     pub fn load<T: DeserializeOwned>(self, key: u128) -> Option<(T, Vec<u8>)> {
+        self.map(key).map(|(description, bytes)| (description, bytes.to_vec()))
+    }
+
+    /// As [`Self::load`], with no copy of a large entry.
+    pub fn map<T: DeserializeOwned>(self, key: u128) -> Option<(T, Bytes)> {
         let path = self.path(key);
-        let file = fs::read(&path).ok()?;
+        let file = Bytes::open(&path).ok()?;
         mark_used(&path);
         let (checksum, body) = file.split_first_chunk()?;
         let end = body.iter().position(|&byte| byte == b'\n').filter(|_| xxh3_64(body).to_le_bytes() == *checksum)?;
-        Some((serde_json::from_slice(&body[..end]).ok()?, body[end + 1..].to_vec()))
+        Some((serde_json::from_slice(&body[..end]).ok()?, file.clone().skip(checksum.len() + end + 1)))
     }
 
     /// A cache that cannot be written costs time and nothing else.
     pub fn store(self, key: u128, description: &impl Serialize, binary: &[u8]) {
         let Ok(description) = serde_json::to_vec(description) else { return };
-        let body = [&description, &b"\n"[..], binary].concat();
-        let _ = write_parts_atomically(&self.path(key), &[&xxh3_64(&body).to_le_bytes(), &body]);
+        let body = [&description, &b"\n"[..], binary];
+        let mut checksum = Xxh3Default::new();
+        body.iter().for_each(|part| checksum.update(part));
+        let _ = write_parts_atomically(&self.path(key), &[&[&checksum.digest().to_le_bytes()[..]], &body[..]].concat());
     }
 }

@@ -9,6 +9,7 @@ use crate::execute::{differences, read_dump};
 use crate::manifest::Document;
 use crate::manifest::case::Expect;
 use crate::outcome::{Failure, Outcome, Reason, Status};
+use crate::python::Python;
 use crate::report::{Format, Human, Summary, json_line, print_line};
 use crate::runner::{Plan, Planned, Runner, Settings};
 use crate::snapshot::Update;
@@ -101,8 +102,8 @@ fn compare(
             Status::Pass => Outcome::new(Status::Skip, "it has no output"),
             _ => Outcome { message: format!("{}: {}", device.label(), ran[nth].message), ..ran[nth].clone() },
         };
-        let case = document
-            .resolve(planned.index, device.api, Some(device.sizes))
+        let case = Python::default()
+            .resolve(&document, planned.index, device.api, device.sizes, 0, &|| {})
             .ok()
             .filter(|it| it.checks().next().is_some());
         case.and_then(|case| Some((read_dump(folder, &case, &device.label())?, case)))

@@ -135,6 +135,7 @@ impl Args {
         settings.options.repeat = self.running.repeat.map_or(1, usize::from);
         // A shard's results may be merged into a page.
         settings.options.pictures = self.reporting.reports.html.is_some() || self.shard.is_some();
+        settings.options.is_watched = self.running.watch;
         settings.options.dump = self.reporting.dump.clone();
         settings.architecture = self.running.architecture.number;
         settings.deny = self.deny.deny.clone();

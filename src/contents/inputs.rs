@@ -2,6 +2,7 @@
 
 use super::filler::{Filler, Filling};
 use super::layout::{block_and_piece, copy_strided, field_size};
+use super::memory::refuse_oversized_case;
 use super::values::{Values, in_pieces};
 use crate::data::{Column, Positions};
 use crate::expr::{ArrayRef, Arrays};
@@ -25,6 +26,7 @@ pub struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn new(case: &'a Case) -> Result<Self, Stop> {
+        refuse_oversized_case(case)?;
         let mut inputs = Self { case, values: vec![None; case.arrays.len()], epoch: fastrand::u64(..) };
         let mut budget = BUDGET;
         for id in init_order(case)? {
@@ -56,11 +58,11 @@ impl<'a> Inputs<'a> {
 
 fn is_worth_keeping(case: &Case, id: usize, source: &Source, budget: &mut usize) -> bool {
     let array = &case.arrays[id];
-    let bytes = array.len() * array.scalar.size();
+    let bytes = array.bytes();
     let is_scattered = || case.programs().flat_map(|it| &it.reads).any(|read| read.scattered && read.array.id == id);
     match source {
         Source::Cycle(_) => false,
-        Source::File { stored_as, .. } => *stored_as != array.scalar,
+        Source::File { stored_as, .. } | Source::Held { stored_as, .. } => *stored_as != array.scalar,
         _ if bytes <= SMALL || source.program().is_some_and(|program| program.reduces) => true,
         Source::Random(random) if !random.is_costly() && !is_scattered() => false,
         _ if bytes > *budget => false,

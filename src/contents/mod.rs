@@ -5,10 +5,12 @@
 mod filler;
 mod inputs;
 pub mod layout;
+mod memory;
 mod results;
 mod values;
 
 pub use filler::{Filler, Filling};
 pub use inputs::Inputs;
+pub use memory::{refuse_oversized_case, shortage};
 pub use results::Results;
 pub use values::{Values, in_pieces};

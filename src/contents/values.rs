@@ -2,12 +2,12 @@
 
 use crate::data::column::BLOCK;
 use crate::data::random::Random;
-use crate::data::{Column, Number, Positions, Scalar};
+use crate::data::{Column, Positions, Scalar};
 use crate::expr::{Arrays, Program};
 use crate::manifest::case::{Array, Source};
 use crate::os::{Bytes, Memory};
 use crate::outcome::Stop;
-use crate::problem::{Problem, Span};
+use crate::problem::Problem;
 use rayon::prelude::*;
 
 /// Initial or expected values of one array.
@@ -54,10 +54,14 @@ impl<'a> Values<'a> {
             Source::Random(random) => Form::Random(random),
             Source::Expression(program) => Form::Expression(program),
             Source::Bits(program) => Form::Bits(program),
+            Source::Held { bytes, stored_as } => Form::Dense { bytes: bytes.clone(), stored_as: *stored_as },
+            Source::Python(call) => return Err(call.problem("it has not been called")),
             Source::File { file, stored_as, span } => {
                 let unreadable = |error| Problem::new(span, format!("cannot read {}: {error}", file.path.display()));
                 let bytes = file.load(*stored_as, array.len()).map_err(unreadable)?;
-                check_range(&bytes, *stored_as, scalar, span)?;
+                if let Some((at, value)) = stored_as.first_misfit(&bytes, scalar) {
+                    return Err(Problem::new(span, format!("value {at} of the file is {value}, which is no {scalar}")));
+                }
                 Form::Dense { bytes, stored_as: *stored_as }
             }
         };
@@ -174,21 +178,4 @@ fn pick(bytes: &[u8], scalar: Scalar, positions: Positions, out: &mut [u8]) {
         }
         _ => scalar.pick(bytes, positions, out),
     }
-}
-
-/// Integers of another type are taken only if every one fits.
-fn check_range(bytes: &[u8], from: Scalar, to: Scalar, span: &Span) -> Result<(), Problem> {
-    if from == to || to.is_float() {
-        return Ok(());
-    }
-    let (least, greatest) = to.integer_range();
-    let misfit = bytes.par_chunks(BLOCK * from.size()).enumerate().find_map_first(|(block, bytes)| {
-        let words = from.to_words(bytes);
-        let mut values =
-            words.iter().filter_map(|&word| Number::from_word(word, from.kind()).whole()).zip(block * BLOCK..);
-        values.find(|(value, _)| !(least..=greatest).contains(value))
-    });
-    misfit.map_or(Ok(()), |(value, at)| {
-        Err(Problem::new(span, format!("value {at} of the file is {value}, which is no {to}")))
-    })
 }

@@ -1,9 +1,12 @@
 //! Between dense bytes and words.
 
+use super::Number;
+use super::column::BLOCK;
 use super::column::{self, Positions, vectorized};
 use super::{Column, Scalar};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use rayon::prelude::*;
 use std::sync::LazyLock;
 
 #[inline(always)]
@@ -35,6 +38,19 @@ static BYTE_FLOATS: LazyLock<[[u64; 256]; 2]> = LazyLock::new(|| {
 });
 
 impl Scalar {
+    /// The first of these dense integers that the type `to` cannot hold, with its place.
+    pub fn first_misfit(self, bytes: &[u8], to: Self) -> Option<(usize, i128)> {
+        if self == to || to.is_float() {
+            return None;
+        }
+        let (least, greatest) = to.integer_range();
+        bytes.par_chunks(BLOCK * self.size()).enumerate().find_map_first(|(block, bytes)| {
+            let words = self.to_words(bytes);
+            let values = words.iter().filter_map(|&word| Number::from_word(word, self.kind()).whole());
+            (block * BLOCK..).zip(values).find(|(_, value)| !(least..=greatest).contains(value))
+        })
+    }
+
     /// Reads dense bytes into words. No value changes.
     pub fn widen(self, bytes: &[u8], words: &mut [u64]) {
         match self {

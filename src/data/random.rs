@@ -94,6 +94,18 @@ enum Distribution {
 }
 
 impl Random {
+    /// Equal for two streams of one scalar type only if their values are.
+    pub fn identity(&self) -> (u64, &'static str, [u128; 2]) {
+        let bits = |a: f64, b: f64| u128::from(a.to_bits()) << 64 | u128::from(b.to_bits());
+        match self.distribution {
+            Distribution::Floats { middle, radius, first, last } => {
+                (self.seed, "floats", [bits(middle, radius), bits(first, last)])
+            }
+            Distribution::Integers { first, count } => (self.seed, "integers", [first.into(), count]),
+            Distribution::Normal { mean, deviation } => (self.seed, "normal", [bits(mean, deviation), 0]),
+        }
+    }
+
     /// Floats in `[low, high)`, or integers in `[low, high]`.
     pub fn uniform(scalar: Scalar, seed: u64, low: Number, high: Number) -> Result<Self, String> {
         let (first, _) = (low.store(scalar, "")?, high.store(scalar, "")?);

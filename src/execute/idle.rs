@@ -45,7 +45,7 @@ fn has_working_case(case: &Case) -> bool {
         let Ok(document) = Document::parse(case.file.clone()) else { return false };
         // Sizes usually ascend, so the last case nearly always settles it.
         let mut cases = (0..document.count()).rev().filter_map(|index| document.resolve(index, case.api(), None).ok());
-        cases.any(|other| undone(&other).is_none())
+        cases.any(|other| other.awaits_shapes() || undone(&other).is_none())
     };
     LATEST.with_borrow_mut(|latest| {
         latest.take_if(|(file, _)| !Arc::ptr_eq(file, &case.file));

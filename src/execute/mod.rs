@@ -46,6 +46,8 @@ pub struct Options {
     pub repeat: usize,
     pub dump: Option<PathBuf>,
     pub pictures: bool,
+    /// Outcomes tell which files Python has read.
+    pub is_watched: bool,
     pub bench: Option<BenchOptions>,
 }
 

@@ -2,7 +2,7 @@
 
 use super::comparison::mask;
 use super::verdict::empty_mask;
-use crate::contents::{Inputs, Results, Values};
+use crate::contents::{Inputs, Results, Values, refuse_oversized_case};
 use crate::data::column::{self, BLOCK};
 use crate::data::{Column, Positions};
 use crate::expr::Program;
@@ -12,8 +12,12 @@ use crate::outcome::Stop;
 use crate::problem::Problem;
 use rayon::prelude::*;
 
-/// Leaves out what is proven to have no error, and what reads results.
+/// Leaves out what is proven to have no error, what reads results, and a case whose values come from Python.
 pub fn validate(case: &Case) -> Result<(), Stop> {
+    refuse_oversized_case(case)?;
+    if case.python.is_some() {
+        return Ok(());
+    }
     let needs_no_results = |program: &&Program| !program.reads_results();
     let doubtful = |program: &&Program| needs_no_results(program) && program.may_fail();
     let has_mask = case.checks().any(|(_, check)| check.only.is_some());

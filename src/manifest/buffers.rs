@@ -1,7 +1,7 @@
 //! Gives each declared array its initial values, and each output its check.
 
 use super::case::{Buffer, Field, Intent};
-use super::declare::{Declared, FieldKeys, field_keys};
+use super::declare::{Declared, FieldKeys, INTENTS, field_keys};
 use super::names::Names;
 use super::problems::{Checked, Problems, required};
 use super::schema::{Manifest, Values, entries};
@@ -35,6 +35,20 @@ pub fn add_values(
         buffers.push(buffer);
     }
     buffers
+}
+
+/// The names of the outputs with neither `expect` nor `assert`. It needs no shape, so a partly read case has them too.
+pub fn snapshots(manifest: &Manifest, names: &Names) -> Vec<String> {
+    let is_snapshot = |keys: &FieldKeys| {
+        let intent = names.optional_keyword(keys.get(|keys| &keys.intent, true), "intent", &INTENTS);
+        let is_checked = keys.get(|keys| &keys.expect, true).is_some() || keys.get(|keys| &keys.assert, true).is_some();
+        !is_checked && matches!(intent, Ok(Some(Intent::Out | Intent::InOut)))
+    };
+    let mut snapshots = Vec::new();
+    for (name, table) in entries(&manifest.buffers).chain(entries(&manifest.images)) {
+        snapshots.extend(field_keys(table).into_iter().filter(is_snapshot).map(|keys| keys.array_name(name)));
+    }
+    snapshots
 }
 
 fn set_init(array: usize, values: &At<Form<Values>>, file: &ManifestFile, names: &mut Names) -> Checked<()> {

@@ -1,5 +1,6 @@
 //! A checked case for one API: paths found, parameters applied, expressions compiled, bytes laid out.
 
+use super::python::{Call, Needs};
 use super::unbound::Unbound;
 use super::{ManifestFile, Requirement};
 use crate::compare::Rule;
@@ -7,6 +8,7 @@ use crate::data::file::DataFile;
 use crate::data::random::Random;
 use crate::data::{Api, Scalar, Type, shape};
 use crate::expr::Program;
+use crate::os::Bytes;
 use crate::outcome::Reason;
 use crate::problem::Span;
 use crate::source::Language;
@@ -36,6 +38,10 @@ pub struct Case {
     pub launches: Vec<Launch>,
     pub launch_span: Span,
     pub bench: Bench,
+    /// The names of the arrays that are snapshot-tested.
+    pub snapshots: Vec<String>,
+    /// Present while it has calls of Python functions that have not been made.
+    pub python: Option<Box<Needs>>,
     /// Present until [`Case::bind_arguments`] has run, if some launch goes by name. Such a launch has no `args` so far.
     pub unbound: Option<Box<Unbound>>,
     /// Doubts about the manifest that show only once the arguments are bound.
@@ -162,6 +168,10 @@ impl Array {
     pub fn len(&self) -> usize {
         shape::count(&self.shape)
     }
+
+    pub fn bytes(&self) -> usize {
+        self.len() * self.scalar.size()
+    }
 }
 
 /// Where an array's values come from.
@@ -176,6 +186,13 @@ pub enum Source {
         file: DataFile,
         stored_as: Scalar,
         span: Span,
+    },
+    /// It becomes `Held` before the case runs.
+    Python(Call),
+    /// Dense bytes of every value.
+    Held {
+        bytes: Bytes,
+        stored_as: Scalar,
     },
 }
 
@@ -418,8 +435,19 @@ impl Case {
         self.arrays.iter().filter_map(|array| array.init.as_ref()).chain(expected)
     }
 
+    /// Files of data, and those of Python functions.
     pub fn data_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.sources().filter_map(|source| if let Source::File { file, .. } = source { Some(&file.path) } else { None })
+        let of_sources = self.sources().filter_map(|source| match source {
+            Source::File { file, .. } => Some(&file.path),
+            Source::Python(call) => Some(&call.file),
+            _ => None,
+        });
+        of_sources.chain(self.python.iter().flat_map(|needs| &needs.awaited).map(|(_, call)| &call.file))
+    }
+
+    /// Whether it is only partly read, since Python has yet to give some shape.
+    pub fn awaits_shapes(&self) -> bool {
+        self.python.as_ref().is_some_and(|needs| !needs.awaited.is_empty())
     }
 
     /// Every expression that has a value at each element.

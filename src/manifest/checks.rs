@@ -64,7 +64,9 @@ fn expectation(values: &At<Form<Values>>, array: usize, member: Option<&str>, re
         Form::Table(table) if Values { same_as: None, ..(**table).clone() } == Values::default() => &table.same_as,
         _ => &None,
     };
-    let Some(name) = same_as else { return reader.source(values, to).map(Expect::Values) };
+    let Some(name) = same_as else {
+        return reader.source(values, Destination { is_init: false, ..to }).map(Expect::Values);
+    };
     let problem = |message: String| Problem::new(&name.span, message);
     let other = names.text_at(name)?;
     let other = member.map_or(other.to_string(), |member| format!("{other}.{member}"));

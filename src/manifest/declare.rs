@@ -4,11 +4,12 @@ use super::ManifestFile;
 use super::case::{Array, Buffer, Field, Image, Intent};
 use super::names::Names;
 use super::problems::{Checked, Problems, refuse, required};
+use super::python::{Call, Shapes, is_call};
 use super::schema::{self, Manifest, Values, entries};
 use super::sources::SourceReader;
 use super::value::{At, Form, Plain, is_set};
 use crate::data::{Api, Layout, Scalar, Type, shape};
-use crate::problem::{Problem, Span};
+use crate::problem::{Problem, Span, buffer_of};
 use opencl3::memory as cl;
 use std::collections::{HashMap, VecDeque};
 
@@ -42,6 +43,11 @@ pub struct FieldKeys<'a> {
 }
 
 impl<'a> FieldKeys<'a> {
+    /// What expressions and results call it, in a buffer of this name.
+    pub fn array_name(self, buffer: &str) -> String {
+        self.name.map_or(buffer.to_owned(), |field| format!("{buffer}.{field}"))
+    }
+
     /// The field's own value, or else its buffer's if that `applies`.
     pub fn get<T>(self, key: fn(&schema::Buffer) -> &Option<At<T>>, applies: bool) -> &'a Option<At<T>> {
         if key(self.own).is_none() && applies { key(self.buffer) } else { key(self.own) }
@@ -64,20 +70,22 @@ enum Declaration<'a> {
 /// A buffer that has no values yet, with its table.
 pub type Declared<'a> = (Buffer, &'a At<schema::Buffer>);
 
-/// Adds every array to `names`, and returns the buffers and images.
+/// Adds every array to `names`, and returns the buffers and images. Second come the calls whose results would give the
+/// shapes that `shapes` lacks.
 pub fn arrays<'a>(
     manifest: &'a Manifest,
     file: &ManifestFile,
     api: Api,
+    shapes: &Shapes,
     names: &mut Names,
     problems: &mut Problems,
-) -> Vec<Declared<'a>> {
+) -> (Vec<Declared<'a>>, Vec<(String, Call)>) {
     let on_device = |is_image| move |(name, table)| (name, Declaration::Buffer { table, is_image });
     let mut queue: VecDeque<(&At<String>, Declaration)> = (entries(&manifest.buffers).map(on_device(false)))
         .chain(entries(&manifest.images).map(on_device(true)))
         .chain(entries(&manifest.host).map(|(name, table)| (name, Declaration::Host(table))))
         .collect();
-    let mut declarer = Declarer { file, api, names, declared: Vec::new() };
+    let mut declarer = Declarer { file, api, shapes, names, declared: Vec::new(), awaited: Vec::new() };
 
     // A shape may use `len` of an array that comes later. Such a declaration waits under that array's name.
     let mut waiting: HashMap<Option<String>, Vec<_>> = HashMap::new();
@@ -90,6 +98,14 @@ pub fn arrays<'a>(
         }
     }
 
+    // What waits for Python waits under its own name, and holds up all that wait for it.
+    let mut held_up: Vec<String> = declarer.awaited.iter().map(|(array, _)| buffer_of(array).to_owned()).collect();
+    while let Some(name) = held_up.pop() {
+        let waiters = waiting.remove(&Some(name.clone())).unwrap_or_default();
+        held_up.extend(waiters.into_iter().map(|(waiter, _)| waiter.value.clone()));
+        problems.deferred.insert(name);
+    }
+
     let mut failed: Vec<_> = waiting.into_values().flatten().collect();
     failed.sort_by_key(|(name, _)| name.span.start);
     declarer.names.allow_searches(true);
@@ -98,14 +114,25 @@ pub fn arrays<'a>(
             problems.mark_broken(name);
         }
     }
-    declarer.declared
+    (declarer.declared, declarer.awaited)
 }
 
 struct Declarer<'a, 'm> {
     file: &'a ManifestFile,
     api: Api,
     names: &'a mut Names,
+    shapes: &'a Shapes,
     declared: Vec<Declared<'m>>,
+    awaited: Vec<(String, Call)>,
+}
+
+/// An `init` or `expect` that may give an array its shape.
+struct ShapeGiver<'a> {
+    array: &'a str,
+    values: &'a Option<At<Form<Values>>>,
+    is_init: bool,
+    /// The axes within an element.
+    inner: &'a [usize],
 }
 
 impl<'m> Declarer<'_, 'm> {
@@ -120,39 +147,31 @@ impl<'m> Declarer<'_, 'm> {
         }
     }
 
-    /// The shape in elements: as written, or else from the first of `values` that has one.
-    fn shape<'v>(
-        &self,
-        written: &Option<At<Plain>>,
-        values: impl IntoIterator<Item = (&'v Option<At<Form<Values>>>, &'v [usize])>,
-        span: &Span,
-    ) -> Checked<Vec<usize>> {
+    /// The shape in elements: as written, or else from the first of `givers` that has one. Python is the last resort.
+    fn shape(&mut self, written: &Option<At<Plain>>, givers: &[ShapeGiver], span: &Span) -> Checked<Vec<usize>> {
         if let Some(written) = written {
             return self.names.sizes(written, MAX_AXES);
         }
         let reader = SourceReader { file: self.file, names: self.names };
         let mut lack = Problem::new(span, "this needs a `shape`, since no list or .npy file gives one");
-        for (values, inner) in values {
-            let Some(values) = values else { continue };
-            let Some(given) = reader.shape_given_by(values)? else {
-                if let Form::Table(table) = &values.value
-                    && let Some(other) = self.names.optional_text(&table.same_as)?
-                {
+        let mut first_call = None;
+        for giver in givers {
+            let Some(values) = giver.values else { continue };
+            if let Some(given) = reader.shape_given_by(values)? {
+                return in_elements(&given, giver.inner, &values.span);
+            } else if let Form::Table(table) = &values.value {
+                first_call = first_call.or(table.python.as_ref().map(|name| (name, giver)));
+                if let Some(other) = self.names.optional_text(&table.same_as)? {
                     lack = lack.for_lack_of(&other);
                 }
-                continue;
-            };
-            let (count, lanes) = (shape::count(&given), shape::count(inner));
-            return match given.strip_suffix(inner) {
-                _ if given.len() > MAX_AXES => {
-                    Err(Problem::new(&values.span, "this has more than the limit of 16 axes"))
-                }
-                Some(outer) if !outer.is_empty() => Ok(outer.to_vec()),
-                _ if count.is_multiple_of(lanes) => Ok(vec![count / lanes]),
-                _ => Err(Problem::new(&values.span, format!("{count} values do not fill elements of {lanes} lanes"))),
-            };
+            }
         }
-        Err(lack)
+        let Some((name, giver)) = first_call else { return Err(lack) };
+        if let Some(given) = self.shapes.get(giver.array) {
+            return in_elements(given, giver.inner, &name.span);
+        }
+        self.awaited.push((giver.array.to_owned(), Call::read(name, false, giver.is_init, self.file, self.names)?));
+        Err(lack.for_lack_of(giver.array))
     }
 
     fn add_array(&mut self, name: String, span: &Span, scalar: Scalar, shape: Vec<usize>) -> Checked<usize> {
@@ -166,7 +185,8 @@ impl<'m> Declarer<'_, 'm> {
         let element = table.r#type.as_ref().map(|name| self.names.element_type(name)).transpose()?;
         let Type { scalar, lanes } = element.unwrap_or(Type { scalar: Scalar::F64, lanes: 1 });
         let inner = Vec::from_iter(Some(lanes).filter(|&lanes| lanes > 1));
-        let shape = [self.shape(&table.shape, [(&table.init, &inner[..])], &table.span)?, inner].concat();
+        let giver = ShapeGiver { array: name, values: &table.init, is_init: true, inner: &inner };
+        let shape = [self.shape(&table.shape, &[giver], &table.span)?, inner].concat();
         within_limit(&shape, scalar.size(), table.shape.as_ref().map_or(&table.span, |shape| &shape.span))?;
         self.add_array(name.value.clone(), &name.span, scalar, shape).map(drop)
     }
@@ -204,18 +224,25 @@ impl<'m> Declarer<'_, 'm> {
             let inner: Vec<usize> = length.into_iter().chain(Some(element.lanes).filter(|&lanes| lanes > 1)).collect();
             members.push((element, self.names.keyword(intent, "intent", &INTENTS)?, offset, inner));
         }
-        let values = all_keys.iter().zip(&members);
-        let values =
-            values.flat_map(|(keys, (.., inner))| [(&keys.own.init, &inner[..]), (&keys.own.expect, &inner[..])]);
-        let shape = self.shape(&table.shape, values, &table.span)?;
+        let full_names: Vec<String> = all_keys.iter().map(|keys| keys.array_name(name)).collect();
+        let mut givers = Vec::new();
+        for ((keys, array), (_, intent, _, inner)) in all_keys.iter().zip(&full_names).zip(&members) {
+            // What a field inherits is about every field, so only a function can give it a shape.
+            let inherits = |values, applies| applies && is_call(values);
+            let (init, expect) = (&table.init, &table.expect);
+            let init = keys.get(|keys| &keys.init, inherits(init, *intent != Intent::Out));
+            let expect = keys.get(|keys| &keys.expect, inherits(expect, matches!(intent, Intent::Out | Intent::InOut)));
+            givers.push(ShapeGiver { array, values: init, is_init: true, inner });
+            givers.push(ShapeGiver { array, values: expect, is_init: false, inner });
+        }
+        let shape = self.shape(&table.shape, &givers, &table.span)?;
         let stride = layout.padded().size;
         within_limit(&shape, stride, table.shape.as_ref().map_or(&table.span, |shape| &shape.span))?;
         let element = table.fields.is_none().then_some(members[0].0);
         let image = element.filter(|_| is_image).map(|element| self.image(table, element, &shape)).transpose()?;
 
         let mut fields = Vec::new();
-        for (keys, (element, intent, offset, inner)) in all_keys.iter().zip(members) {
-            let full_name = keys.name.map_or(name.value.clone(), |field| format!("{}.{field}", name.value));
+        for (full_name, (element, intent, offset, inner)) in full_names.into_iter().zip(members) {
             let array = self.add_array(full_name, &name.span, element.scalar, [&shape[..], &inner].concat())?;
             fields.push(Field { array, offset, lanes: shape::count(&inner), intent, check: None });
         }
@@ -246,6 +273,17 @@ impl<'m> Declarer<'_, 'm> {
             _ => "an image has 1, 2 or 4 lanes, as many as its channel order has",
         };
         Err(Problem::new(&table.span, fault))
+    }
+}
+
+/// The shape `given` to all scalars, without the `inner` axes of an element.
+fn in_elements(given: &[usize], inner: &[usize], span: &Span) -> Checked<Vec<usize>> {
+    let (count, lanes) = (shape::count(given), shape::count(inner));
+    match given.strip_suffix(inner) {
+        _ if given.len() > MAX_AXES => Err(Problem::new(span, "this has more than the limit of 16 axes")),
+        Some(outer) if !outer.is_empty() => Ok(outer.to_vec()),
+        _ if count.is_multiple_of(lanes) => Ok(vec![count / lanes]),
+        _ => Err(Problem::new(span, format!("{count} values do not fill elements of {lanes} lanes"))),
     }
 }
 

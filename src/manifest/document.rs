@@ -4,6 +4,7 @@ use super::matrix::{Matrix, Setting, spell, spell_all};
 use super::merge::{Merge, overlay_key};
 use super::names::DeviceSizes;
 use super::parse::{self, Damage};
+use super::python::{self, Shapes};
 use super::schema::Manifest;
 use super::unread::Usage;
 use super::value::{At, items};
@@ -35,6 +36,7 @@ pub struct Document {
     pub file: Arc<ManifestFile>,
     /// The file without its `[[case]]` entries.
     base: Manifest,
+    base_uses_python: bool,
     variants: Vec<Variant>,
     count: usize,
     /// Every word that could be the use of a parameter.
@@ -48,8 +50,15 @@ impl Document {
         let Some((base, cases)) = parse::manifest(&file.text, &mut damage, &mut words) else {
             return Err(damage.problems);
         };
-        let mut document =
-            Self { file, base, variants: Vec::new(), count: 0, words, unread_is_certain: OnceLock::new() };
+        let mut document = Self {
+            file,
+            base_uses_python: python::is_used_in(&base),
+            base,
+            variants: Vec::new(),
+            count: 0,
+            words,
+            unread_is_certain: OnceLock::new(),
+        };
         document.add_variants(cases, &mut damage.problems);
         if damage.problems.is_empty() {
             document.check_ids(&mut damage.problems);
@@ -87,8 +96,7 @@ impl Document {
                 let message = "the ids, descriptions and tags of this file's cases are past the limit of 128 MiB";
                 return problems.push(Problem::new(blamed, message));
             }
-            // Where arguments go by name, only the kernel tells which parameters are read.
-            if !launches::any_goes_by_name(&self.key_of(own_keys, |manifest| &manifest.launch)) {
+            if !self.takes_by_name(own_keys) {
                 problems.extend(Usage::of(&parameters.params, &matrix, &self.words, true).slips(&HashSet::new()));
             }
             self.variants.push(Variant { own, span, matrix, first: self.count });
@@ -195,26 +203,31 @@ impl Document {
         self.variant(index).first == index
     }
 
-    /// Doubts about the manifest. A case whose arguments go by name finds its own, once they are bound.
+    /// Doubts about the manifest. A case that takes parameters by name finds its own as it runs.
     pub fn warnings(&self, index: usize) -> Vec<String> {
-        if !self.is_first_of_variant(index) || self.goes_by_name(self.variant(index)) {
+        if !self.is_first_of_variant(index) || self.takes_by_name(self.variant(index).own.as_deref()) {
             return Vec::new();
         }
         self.usage(index).warnings(&HashSet::new())
     }
 
-    fn goes_by_name(&self, variant: &Variant) -> bool {
-        launches::any_goes_by_name(&self.key_of(variant.own.as_deref(), |manifest| &manifest.launch))
+    /// Whether a kernel or a Python function may take parameters that the manifest's text does not mention.
+    fn takes_by_name(&self, own: Option<&Manifest>) -> bool {
+        self.goes_by_name(own) || self.base_uses_python || own.is_some_and(python::is_used_in)
+    }
+
+    fn goes_by_name(&self, own: Option<&Manifest>) -> bool {
+        launches::any_goes_by_name(&self.key_of(own, |manifest| &manifest.launch))
     }
 
     pub(super) fn usage(&self, index: usize) -> Usage {
-        let is_certain = *self.unread_is_certain.get_or_init(|| self.no_other_kernel_takes_names());
+        let is_certain = *self.unread_is_certain.get_or_init(|| self.others_take_no_more());
         let params = self.key(index, |manifest| &manifest.params);
         Usage::of(&params, &self.variant(index).matrix, &self.words, is_certain)
     }
 
-    /// Whether what one case's kernels leave unread is read by no other's either.
-    fn no_other_kernel_takes_names(&self) -> bool {
+    /// Whether what one case's kernels and functions leave unread is read by no other's either.
+    fn others_take_no_more(&self) -> bool {
         let keeps_kernel =
             |own: &Manifest| own.kernel.is_none() && launches::written(&own.launch).iter().all(|it| it.entry.is_none());
         let is_chosen = |entry: &At<String>| entry.split('<').next().is_some_and(|name| name.contains('{'));
@@ -222,7 +235,12 @@ impl Document {
         let is_one_kernel = self.apis(0).len() == 1
             && !launches::written(&launches).iter().filter_map(|launch| launch.entry.as_ref()).any(is_chosen)
             && self.variants.iter().filter_map(|variant| variant.own.as_deref()).all(keeps_kernel);
-        is_one_kernel || !self.variants.iter().any(|variant| self.goes_by_name(variant))
+        let mut own_keys = self.variants.iter().map(|variant| variant.own.as_deref());
+        let has_other_functions = own_keys
+            .clone()
+            .flatten()
+            .any(|own| own.buffers.is_some() && self.base_uses_python || python::is_used_in(own));
+        !has_other_functions && (is_one_kernel || !own_keys.any(|own| self.goes_by_name(own)))
     }
 
     /// The APIs that a case has a source for.
@@ -232,6 +250,17 @@ impl Document {
 
     /// Without a `device`, sizes that depend on one take typical values.
     pub fn resolve(&self, index: usize, api: Api, device: Option<DeviceSizes>) -> Result<Case, Vec<Problem>> {
-        resolve::case(self, index, api, device)
+        self.resolve_with_shapes(index, api, device, &Shapes::new())
+    }
+
+    /// With the `shapes` that Python functions have given so far.
+    pub fn resolve_with_shapes(
+        &self,
+        index: usize,
+        api: Api,
+        device: Option<DeviceSizes>,
+        shapes: &Shapes,
+    ) -> Result<Case, Vec<Problem>> {
+        resolve::case(self, index, api, device, shapes)
     }
 }

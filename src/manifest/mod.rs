@@ -24,6 +24,7 @@ mod order;
 mod parse;
 mod problems;
 pub mod project;
+pub mod python;
 mod requirement;
 mod resolve;
 pub mod schema;

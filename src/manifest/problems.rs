@@ -11,11 +11,15 @@ pub struct Problems {
     found: Vec<Problem>,
     /// Buffers and host arrays whose own declaration is at fault.
     broken: HashSet<String>,
+    /// Those whose shape waits for a result from Python. What cannot find one is read again later.
+    pub deferred: HashSet<String>,
 }
 
 impl Problems {
     pub fn push(&mut self, problem: Problem) {
-        self.found.push(problem);
+        if !problem.missing.as_ref().is_some_and(|name| self.deferred.contains(name)) {
+            self.found.push(problem);
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -37,7 +41,7 @@ impl Problems {
 
     /// The problems to report. Those that only miss a broken declaration are left out, unless there are no others.
     pub fn into_causes(self) -> Vec<Problem> {
-        let Self { mut found, broken } = self;
+        let Self { mut found, broken, .. } = self;
         let is_cause = |problem: &Problem| !problem.missing.as_ref().is_some_and(|name| broken.contains(name));
         if found.iter().any(is_cause) {
             found.retain(is_cause);

@@ -22,6 +22,8 @@ pub struct Project {
     pub device: Option<String>,
     pub timeout: Option<Duration>,
     pub include: Vec<PathBuf>,
+    /// The interpreter for references: a path, or a name to look for on the `PATH`.
+    pub python: Option<PathBuf>,
     /// By [`Api`].
     pub options: [Vec<String>; 2],
     pub deny: Vec<Denial>,
@@ -34,6 +36,7 @@ struct Config {
     timeout: Option<At<String>>,
     #[serde(default)]
     include: Vec<At<PathBuf>>,
+    python: Option<String>,
     options: Option<At<Form<PerApi>>>,
     #[serde(default)]
     deny: Vec<At<String>>,
@@ -107,6 +110,7 @@ impl Project {
             include: config.include.iter().map(folder).collect::<Result<_, _>>()?,
             options: [options(Api::OpenCl)?, options(Api::Cuda)?],
             deny: config.deny.iter().map(denial).collect::<Result<_, _>>()?,
+            python: config.python.map(|name| if name.contains('/') { root.join(name) } else { name.into() }),
             device: config.device,
         })
     }

@@ -182,7 +182,9 @@ tables! {
         text: String,
         /// A .npy file or raw little-endian bytes; either may be .zst.
         file: String,
-        /// Bit patterns, from an integer expression or list. With `file`: true takes its bits as they are.
+        /// A function in a Python file, such as "ref.py:smooth". It gets parameters and buffers by their names.
+        python: String,
+        /// Bit patterns, from an integer expression or list. With `file` or `python`: true takes its bits as they are.
         bits: Plain,
         /// In `expect`: what this buffer holds after the launches.
         same_as: String,

@@ -4,6 +4,7 @@ use super::ManifestFile;
 use super::case::{Array, Source};
 use super::names::Names;
 use super::problems::Checked;
+use super::python::Call;
 use super::schema::Values;
 use super::value::{At, Form, Plain, is_set};
 use crate::data::file::DataFile;
@@ -20,11 +21,13 @@ pub struct Destination<'a> {
     pub name: &'a str,
     pub scalar: Scalar,
     pub shape: &'a [usize],
+    /// They are its initial values, and not the expected ones.
+    pub is_init: bool,
 }
 
 impl<'a> Destination<'a> {
     pub fn of(array: &'a Array) -> Self {
-        Self { name: &array.name, scalar: array.scalar, shape: &array.shape }
+        Self { name: &array.name, scalar: array.scalar, shape: &array.shape, is_init: true }
     }
 }
 
@@ -151,8 +154,8 @@ impl SourceReader<'_> {
             [(a, a_span), (b, b_span)] => Ok((self.names.number(a, a_span)?, self.names.number(b, b_span)?)),
             _ => Err(Problem::new(&value.span, format!("expected two numbers, {meaning}"))),
         };
-        let Values { repeat, random, normal, special, text, file, bits, same_as, seed: _ } = table;
-        // Beside `file`, `bits` is a flag and no source of its own.
+        let Values { repeat, random, normal, special, text, file, python, bits, same_as, seed: _ } = table;
+        // Beside `file` or `python`, `bits` is a flag and no source of its own.
         let flag = bits.as_ref().and_then(|bits| if let Plain::Bool(flag) = bits.value { Some(flag) } else { None });
         let bits = bits.as_ref().filter(|_| flag.is_none());
         let given = [
@@ -162,13 +165,18 @@ impl SourceReader<'_> {
             special.is_some(),
             text.is_some(),
             file.is_some(),
+            python.is_some(),
             bits.is_some(),
             same_as.is_some(),
         ];
         let none_or_several = || {
-            problem("expected one of `repeat`, `random`, `normal`, `special = true`, `text`, `bits`, `file`, `same_as`")
+            problem(
+                "expected one of `repeat`, `random`, `normal`, `special = true`, `text`, `bits`, `file`, `python`, `same_as`",
+            )
         };
-        if given.into_iter().filter(|&given| given).count() != 1 || (flag.is_some() && file.is_none()) {
+        if given.into_iter().filter(|&given| given).count() != 1
+            || (flag.is_some() && file.is_none() && python.is_none())
+        {
             return Err(none_or_several());
         }
         if let Some(pattern) = repeat {
@@ -186,6 +194,8 @@ impl SourceReader<'_> {
             self.text_source(text, to)
         } else if let Some(name) = file {
             self.file_source(name, flag == Some(true), to)
+        } else if let Some(name) = python {
+            Call::read(name, flag == Some(true), to.is_init, self.file, self.names).map(Source::Python)
         } else if let Some(bits) = bits {
             match self.plain_source(bits, &bits.span, Destination { scalar: to.scalar.bits(), ..to })? {
                 Source::Expression(program) => Ok(Source::Bits(program)),

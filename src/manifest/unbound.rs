@@ -1,4 +1,6 @@
 //! Finishes a case whose arguments go by name, once its kernel's parameters are known.
+//!
+//! A case with Python functions comes this way too, since only they tell which of its parameters are read.
 
 use super::args::ArgReader;
 use super::case::{Arg, Case};
@@ -21,6 +23,8 @@ pub struct Unbound {
     pub(super) names: Names,
     pub(super) has_cuda: bool,
     pub(super) usage: Usage,
+    /// The parameters that Python functions have taken by name.
+    pub(super) taken: HashSet<String>,
     /// Only the first case of a matrix tells the warnings.
     pub(super) is_first: bool,
     /// Where a problem of the whole case points.
@@ -42,11 +46,18 @@ pub struct NamedLaunch<'a> {
 pub type Bind<'a> = &'a mut dyn FnMut(&NamedLaunch, &mut HashSet<String>) -> Result<Vec<Arg>, Stop>;
 
 impl Case {
+    /// Hears which parameters Python functions have taken, so that those count as read.
+    pub fn note_parameters_taken(&mut self, taken: HashSet<String>) {
+        if let Some(unbound) = &mut self.unbound {
+            unbound.taken = taken;
+        }
+    }
+
     /// Gives plain `args` to the launches that go by name, and makes the checks that had to wait for them.
     pub fn bind_arguments(&mut self, bind: Bind) -> Result<(), Stop> {
         let Some(unbound) = self.unbound.take() else { return Ok(()) };
-        let Unbound { tables, mut names, has_cuda, usage, is_first, blamed } = *unbound;
-        let (mut taken, mut stop, mut problems) = (HashSet::new(), None, Problems::default());
+        let Unbound { tables, mut names, has_cuda, usage, mut taken, is_first, blamed } = *unbound;
+        let (mut stop, mut problems) = (None, Problems::default());
         let mut until_stopped = |launch: &NamedLaunch| match stop {
             Some(_) => Vec::new(),
             None => bind(launch, &mut taken).map_err(|why| stop = Some(why)).unwrap_or_default(),
@@ -57,6 +68,10 @@ impl Case {
         self.arrays = names.arrays.into_values().collect();
         stop.map_or(Ok(()), Err)?;
 
+        if self.python.is_some() {
+            // A function that has not been called may take any parameter.
+            return whole_case::check(self, &blamed).map_err(|mut problems| Stop::Invalid(problems.remove(0)));
+        }
         self.warnings = if is_first { usage.warnings(&taken) } else { Vec::new() };
         let whole = whole_case::check(self, &blamed).err().unwrap_or_default();
         let first = problems.into_causes().into_iter().chain(usage.slips(&taken)).chain(whole).next();

@@ -17,7 +17,7 @@ struct Role {
 /// By the array's place in [`Case::arrays`].
 fn roles(case: &Case) -> Vec<Role> {
     // Until arguments by name are bound, any buffer may turn out to be passed.
-    let mut passed = vec![case.unbound.is_some(); case.buffers.len()];
+    let mut passed = vec![case.kernel.needs_names && case.unbound.is_some(); case.buffers.len()];
     case.args().for_each(|arg| arg.each_buffer(&mut |buffer, _| passed[buffer] = true));
     let mut roles = vec![Role::default(); case.arrays.len()];
     for (buffer, is_passed) in case.buffers.iter().zip(passed) {

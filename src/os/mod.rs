@@ -2,14 +2,19 @@
 #![allow(unsafe_code)]
 
 mod bytes;
+mod capacity;
 mod shared_byte;
 
 pub use bytes::Bytes;
+pub use capacity::available_memory;
 pub use shared_byte::SharedByte;
 
 use memmap2::{Advice, MmapMut};
+use rustix::fs::{MemfdFlags, memfd_create};
 use std::io;
 use std::ops::{Deref, DerefMut};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::LazyLock;
 
 /// The size of a huge page. First touch of ordinary pages costs more than filling them.
@@ -87,6 +92,20 @@ pub fn replace_stdin(file: &std::fs::File) -> io::Result<()> {
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(code) }
+}
+
+/// An empty file that has no path and lies in memory.
+pub fn memory_file(name: &str) -> io::Result<std::fs::File> {
+    Ok(memfd_create(name, MemfdFlags::CLOEXEC)?.into())
+}
+
+/// How a process ended, to follow its name in a message.
+pub fn describe_exit(status: Option<ExitStatus>) -> String {
+    match (status.and_then(|status| status.signal()), status.and_then(|status| status.code())) {
+        (Some(signal), _) => format!("died of signal {signal} ({})", signal_name(signal)),
+        (_, Some(code)) => format!("exited with code {code}"),
+        _ => "stopped answering".into(),
+    }
 }
 
 /// What a signal means, such as "Segmentation fault".

@@ -6,7 +6,7 @@ use crate::backend::Device;
 use crate::compile::{Inputs, cuda};
 use crate::data::Api;
 use crate::execute;
-use crate::manifest::case::{Arg, Code, Compiler, Expect, Xfail};
+use crate::manifest::case::{Arg, Code, Compiler, Xfail};
 use crate::manifest::project::{self, Project};
 use crate::manifest::value::Plain;
 use crate::manifest::{Case, Document, ManifestFile, Override, Requirement};
@@ -259,9 +259,7 @@ impl Planned {
         let builds = cases.iter().map(build).collect();
         let inputs = cases.iter().filter(|_| track_inputs).flat_map(inputs_of).collect();
         let case = cases.pop()?;
-        let snapshots = case.checks().filter(|(_, check)| matches!(check.expect, Expect::Snapshot));
-        let snapshots =
-            snapshots.map(|(field, _)| snapshot::stem(&case.suffix, &case.arrays[field.array].name)).collect();
+        let snapshots = case.snapshots.iter().map(|array| snapshot::stem(&case.suffix, array)).collect();
         let description = document.description(index);
         let Case { file, timeout, requires, xfail, snapshot_per_device, .. } = case;
         Some(Self {

@@ -10,13 +10,13 @@ use crate::execute::Options;
 use crate::manifest::ManifestFile;
 use crate::outcome::{Failure, Outcome, Phase, Reason};
 use crate::{os, snapshot};
-use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, fstat, memfd_create};
+use rustix::fs::{OFlags, fcntl_setfl, fstat};
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
@@ -64,7 +64,7 @@ impl Worker {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Duration::from_millis(50)))?;
         ours.set_write_timeout(Some(PATIENCE))?;
-        let output = File::from(memfd_create("kerncase-output", MemfdFlags::CLOEXEC)?);
+        let output = os::memory_file("kerncase-output")?;
         fcntl_setfl(&output, OFlags::APPEND)?;
         // Once the file has been replaced, only this link leads to the same program.
         let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
@@ -101,7 +101,7 @@ impl Worker {
             match self.channel.receive() {
                 Ok(reply) => return Ok(reply),
                 Err(error) if error.kind() != ErrorKind::WouldBlock => {
-                    return Err(Silence::Died(describe(self.wait(Duration::from_secs(5)))));
+                    return Err(Silence::Died(os::describe_exit(self.wait(Duration::from_secs(5)))));
                 }
                 Err(_) if started.elapsed() >= patience => return Err(Silence::TimedOut),
                 Err(_) => trim_output(&self.output),
@@ -207,7 +207,10 @@ impl Worker {
         self.is_spent = true;
         let outcome =
             Outcome { output: self.take_output(), seconds: started.elapsed().as_secs_f64(), ..failure.into() };
-        Observed { is_outside_kernel: matches!(stopped_in, Some(Phase::Filling | Phase::Judging)), ..outcome.into() }
+        Observed {
+            is_outside_kernel: matches!(stopped_in, Some(Phase::Python | Phase::Filling | Phase::Judging)),
+            ..outcome.into()
+        }
     }
 
     fn read_proc(&self, name: &str) -> Option<String> {
@@ -222,14 +225,6 @@ impl Worker {
         let pages = self.read_proc("statm").and_then(|text| text.split(' ').nth(1)?.parse::<usize>().ok());
         let resident = pages.unwrap_or(0) * os::page_size();
         resident > *self.first_resident_bytes.get_or_insert(resident) + MOST_GROWTH
-    }
-}
-
-fn describe(status: Option<ExitStatus>) -> String {
-    match (status.and_then(|status| status.signal()), status.and_then(|status| status.code())) {
-        (Some(signal), _) => format!("died of signal {signal} ({})", os::signal_name(signal)),
-        (_, Some(code)) => format!("exited with code {code}"),
-        _ => "stopped answering".into(),
     }
 }
 

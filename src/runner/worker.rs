@@ -9,6 +9,7 @@ use crate::execute::{Options, execute};
 use crate::manifest::{Document, ManifestFile};
 use crate::os;
 use crate::outcome::{Failure, Outcome, Phase, Reason, Status};
+use crate::python::Python;
 use rayon::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
 use std::fs::File;
@@ -51,6 +52,7 @@ struct Session {
     opened: Option<(Box<dyn Backend>, Device)>,
     /// The manifest of the last job.
     document: Option<Document>,
+    python: Python,
 }
 
 fn serve(summons: &Summons) -> io::Result<()> {
@@ -61,7 +63,7 @@ fn serve(summons: &Summons) -> io::Result<()> {
     let (channel, output) = (Channel::new(socket.into()), io::stdout().as_fd().try_clone_to_owned()?.into());
     // Where the parent's byte is out of reach, a timeout only goes without its phase.
     let phase = os::SharedByte::open(&summons.phase).or_else(|_| os::SharedByte::new())?;
-    let mut session = Session { channel, output, phase, opened: None, document: None };
+    let mut session = Session { channel, output, phase, opened: None, document: None, python: Python::default() };
     if let Role::Run(driver) = summons.role {
         session.channel.send(&Reply::Devices(backend::devices(driver)))?;
     }
@@ -106,8 +108,9 @@ impl Session {
         let enter = |phase: Phase| self.phase.set(phase as u8);
         for index in cases {
             self.phase.set(NO_PHASE);
-            let ran =
-                catch_unwind(AssertUnwindSafe(|| run(document, index, backend.as_mut(), device, &options, &enter)));
+            let ran = catch_unwind(AssertUnwindSafe(|| {
+                run(document, index, &mut self.python, backend.as_mut(), device, &options, &enter)
+            }));
             let has_panicked = ran.is_err();
             let mut outcome = ran.unwrap_or_else(|_| Failure::new(Reason::Error, "kerncase itself panicked").into());
             os::flush_c_output();
@@ -132,16 +135,23 @@ impl Session {
 fn run(
     document: &Document,
     index: usize,
+    python: &mut Python,
     backend: &mut dyn Backend,
     device: &Device,
     options: &Options,
     enter: &dyn Fn(Phase),
 ) -> Outcome {
     let started = Instant::now();
-    let mut outcome = match document.resolve(index, device.api, Some(device.sizes)) {
-        Ok(case) => execute(case, backend, device, options, enter),
-        Err(problems) => Outcome::new(Status::Invalid, document.file.render(&problems)),
+    let case = match options.only_build {
+        true => document
+            .resolve(index, device.api, Some(device.sizes))
+            .map_err(|problems| Box::new(Outcome::new(Status::Invalid, document.file.render(&problems)))),
+        false => python.resolve(document, index, device.api, device.sizes, options.run, &|| enter(Phase::Python)),
     };
+    let mut outcome = case.map_or_else(|outcome| *outcome, |case| execute(case, backend, device, options, enter));
+    if options.is_watched {
+        outcome.python_files = python.files_read();
+    }
     outcome.warnings.extend(document.warnings(index));
     outcome.timing.iter_mut().for_each(|timing| timing.matrix = document.axes(index));
     Outcome { seconds: started.elapsed().as_secs_f64(), ..outcome }

@@ -12,6 +12,7 @@ mod gpu;
 mod limits;
 mod manual;
 mod ownership;
+mod python;
 mod reports;
 mod running;
 mod shipped;

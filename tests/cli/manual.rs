@@ -1,12 +1,17 @@
 //! The manual's examples run. A `toml` block with a `[kernel]` is a whole manifest, and must pass.
+//! A `python` block that starts with a comment is the file of that name.
 
 use crate::common::{Project, checkout};
 
 pub fn examples() -> Project {
     let project = Project::new();
     project.copy(&checkout("kernels"), "kernels");
-    for page in ["README.md", "docs/manifest.md", "docs/expressions.md", "docs/tolerance.md"] {
+    for page in ["README.md", "docs/manifest.md", "docs/expressions.md", "docs/tolerance.md", "docs/python.md"] {
         let text = std::fs::read_to_string(checkout(page)).unwrap();
+        for block in text.split("```python\n# ").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+            let (name, code) = block.split_once('\n').unwrap();
+            project.write(&format!("kernels/{name}"), code);
+        }
         let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         for (nth, block) in blocks.enumerate() {
             assert!(block.contains("[kernel]"), "example {nth} of {page} is not a whole manifest");

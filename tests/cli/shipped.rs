@@ -3,11 +3,12 @@
 use crate::common::{Project, checkout};
 
 /// The case, its kernel, and text of both languages' sources with what breaks it.
-const BUGS: [(&str, &str, &str, &str); 23] = [
+const BUGS: [(&str, &str, &str, &str); 25] = [
     ("attention", "attention", "past = 0;", "past = row == 95;"),
     ("compaction", "compact", "value > 0", "value > 0.1f"),
     ("convolution", "convolve", "x + dx < width", "x + dx <= width"),
     ("csr", "csr", "at = starts[row];", "at = starts[row] + (row == 500);"),
+    ("fft", "fft", "turn = -(float)", "turn = (float)"),
     ("gelu", "gelu", "0.70710678f", "0.7071f"),
     ("half-round-trip", "half_round_trip", "first + WIDTH <= n", "first < n"),
     ("heat", "heat", "(i + 1) % n", "min(i + 1, n - 1)"),
@@ -22,6 +23,7 @@ const BUGS: [(&str, &str, &str, &str); 23] = [
     ("sobel", "sobel", "(2 - dy * dy)", "(2 - dy)"),
     ("softmax", "softmax", "- top", "- 0"),
     ("sort", "bitonic", "run <= pairs", "run < pairs"),
+    ("sparse", "csr", "float sum = 0;", "float sum = row == 299;"),
     ("stencil", "laplacian", "height - 1", "height - 2"),
     ("tensor-map", "tensor_map", "y % 8", "y % 4"),
     ("texture-latency", "texture_latency", "texel.w << 8", "texel.w << 7"),

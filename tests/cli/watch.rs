@@ -110,3 +110,23 @@ fn only_affected_cases_run_again() {
     project.kerncase("accept").exits(0);
     assert_eq!(round(), ["c pass"]);
 }
+
+#[test]
+fn a_python_function_is_followed_to_its_helpers() {
+    let project = project_with(&doubling("4", "expect = { python = 'ref.py:twice' }"));
+    project.write("cases/other.toml", doubling("4", EXPECT_DOUBLE)).write("tools/factor.py", "FACTOR = 2");
+    project.write("kernels/ref.py", "from tools.factor import FACTOR\ndef twice(x): return FACTOR * x");
+    let (_watcher, round) = watch(&project, "");
+    assert_eq!(round(), ["a pass", "other pass"]);
+    let steps = [
+        ("tools/factor.py", "= 2", "= 3", "a fail"),
+        ("tools/factor.py", "= 3", "= (", "a invalid"),
+        ("tools/factor.py", "= (", "= 1", "a fail"),
+        ("kernels/ref.py", "* x", "* 2 * x", "a pass"),
+    ];
+    for (file, from, to, verdict) in steps {
+        project.edit(file, from, to);
+        // A file may be seen while it is still empty.
+        while round() != [verdict] {}
+    }
+}

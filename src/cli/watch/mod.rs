@@ -4,7 +4,7 @@ mod files;
 
 use super::{Exit, run};
 use crate::manifest::project::{CONFIG, locate};
-use crate::outcome::{Outcome, Reason};
+use crate::outcome::{Outcome, Reason, Status};
 use crate::report::{lost_output, print_error};
 use crate::runner::{Plan, Runner, Selection, discover};
 use crate::snapshot;
@@ -83,8 +83,16 @@ impl Watched {
         self.cases.values().any(Result::is_err)
     }
 
-    fn failed_to_build(&self, id: &str) -> bool {
-        self.outcomes.get(id).into_iter().flatten().any(|it| it.is_bad() && it.reason == Some(Reason::Build))
+    fn python_has_read(&self, id: &str, files: &HashSet<PathBuf>) -> bool {
+        self.outcomes.get(id).into_iter().flatten().flat_map(|it| &it.python_files).any(|file| files.contains(file))
+    }
+
+    /// It did not build, or its Python function raised an exception, as it does for a missing module.
+    fn may_lack_a_file(&self, id: &str) -> bool {
+        self.outcomes.get(id).into_iter().flatten().any(|it| {
+            (it.is_bad() && it.reason == Some(Reason::Build))
+                || (it.status == Status::Invalid && !it.python_files.is_empty())
+        })
     }
 }
 
@@ -96,6 +104,11 @@ impl Watch<'_> {
     fn remember(&mut self, outcomes: Vec<Outcome>) {
         let mut by_case = HashMap::<(PathBuf, String), Vec<Outcome>>::new();
         for outcome in outcomes {
+            // Only a run shows which helpers and data a Python function reads.
+            let watched = self.manifests.entry(manifest_of(&outcome)).or_default();
+            let new_files: Vec<&PathBuf> =
+                outcome.python_files.iter().filter(|&file| watched.inputs.insert(file.clone())).collect();
+            new_files.into_iter().for_each(|file| self.follow(file));
             by_case.entry((manifest_of(&outcome), outcome.id.clone())).or_default().push(outcome);
         }
         for ((manifest, id), outcomes) in by_case {
@@ -210,7 +223,8 @@ impl Watch<'_> {
         plan.cases.retain(|case| {
             !is_as_before(&case.file.path, &case.id)
                 || case.inputs.iter().any(|input| changed.contains(input))
-                || (has_new_file && self.manifests[&case.file.path].failed_to_build(&case.id))
+                || self.manifests[&case.file.path].python_has_read(&case.id, &changed)
+                || (has_new_file && self.manifests[&case.file.path].may_lack_a_file(&case.id))
         });
         plan
     }

@@ -1,0 +1,244 @@
+//! References in Python: what functions get and return, when they run, and how they fail.
+
+use crate::common::{Project, Ran};
+use crate::{doubling, project_with};
+
+/// Each reference notes its calls in a file.
+const PRELUDE: &str = "import os, pathlib, time\nimport numpy as np\nHERE = pathlib.Path(__file__).parent
+def note():\n    with open(HERE.parent / 'calls', 'a') as file: file.write('x')\n";
+
+fn with_reference(manifest: &str, code: &str) -> Project {
+    let project = project_with(manifest);
+    project.write("kernels/ref.py", format!("{PRELUDE}{code}")).write("calls", "");
+    project
+}
+
+fn expecting(function: &str) -> String {
+    doubling("4", &format!("expect = {{ python = 'ref.py:{function}' }}"))
+}
+
+/// A manifest whose kernel copies `x` to `y`, bytes for bytes.
+fn copying(x: &str, y: &str, bytes: usize) -> String {
+    format!(
+        "[kernel]\nopencl = 'kernel void k(global void *x, global void *y, int bytes) {{ for (int i = 0; i < bytes; i++) ((global char *)y)[i] = ((global char *)x)[i]; }}'
+        [buffers]\nx = {{ intent = 'in', {x} }}\ny = {{ intent = 'out', {y} }}
+        [launch]\nentry = 'k'\nglobal = 1\nargs = {{ bytes = '{bytes} * len(x)' }}"
+    )
+}
+
+#[test]
+fn a_function_runs_again_exactly_when_something_that_it_read_has_changed() {
+    let code = "import helper
+def twice(x):
+    note()
+    extra = float((HERE / 'data.txt').read_text()) + len(os.listdir(HERE / 'more')) + int(os.environ.get('EXTRA', 0))
+    return helper.FACTOR * x + extra";
+    let project = with_reference(&expecting("twice"), code);
+    project.write("kernels/helper.py", "FACTOR = 2").write("kernels/data.txt", "0");
+    std::fs::create_dir(project.path("kernels/more")).unwrap();
+    let steps = [
+        ("true", 0, 1),
+        ("true", 0, 0),
+        ("touch kernels/*.py; echo '// edited' >> kernels/k.cl; touch kernels/new.cl", 0, 0),
+        (
+            "python3 -m compileall -q kernels; cp -p kernels/helper.py old; printf 'FACTOR = 3' > kernels/helper.py; touch -r old kernels/helper.py",
+            1,
+            1,
+        ),
+        ("cp old kernels/helper.py", 0, 1),
+        ("echo 1 > kernels/data.txt", 1, 1),
+        ("echo 0 > kernels/data.txt", 0, 1),
+        ("touch kernels/more/one", 1, 1),
+        ("rm kernels/more/one; echo '# edited' >> kernels/ref.py", 0, 1),
+        ("sed -i 's/\\[1, 2\\]/[1, 3]/' cases/a.toml", 0, 1),
+        ("for file in ../cache/python/*; do printf damage >> $file; done", 0, 1),
+    ];
+    for (step, code, calls) in steps {
+        Ran::of(project.write("calls", "").program("sh").args(["-ec", step])).exits(0);
+        project.kerncase("run").exits(code);
+        assert_eq!(project.read("calls").len(), calls, "{step}");
+    }
+    Ran::of(project.command("run").env("EXTRA", "1")).exits(1);
+}
+
+#[test]
+fn python_starts_once_for_a_run_and_never_for_a_warm_one_or_a_listing() {
+    let manifest = format!(
+        "[matrix]\nn = {:?}\n{}",
+        Vec::from_iter(1..=20),
+        doubling("'n'", "expect = { python = 'ref.py:twice' }")
+    );
+    let project = with_reference(&manifest, "def twice(x): return 2 * x");
+    project
+        .write("logged", "#!/bin/sh\nprintf x >> calls\nexec python3 \"$@\"")
+        .write("kerncase.toml", "python = './logged'");
+    Ran::of(project.program("chmod").args(["+x", "logged"])).exits(0);
+    for (command, starts) in [("list", 0), ("check", 0), ("check --build", 0), ("run -j 1", 1), ("run", 1)] {
+        project.kerncase(command).exits(0);
+        assert_eq!(project.read("calls").len(), starts, "{command}");
+    }
+    let results =
+        Ran::of(project.command("run --format json").env("KERNCASE_PYTHON", "no-such-python")).exits(1).results();
+    assert!(results[0]["reason"] == "error" && results[0]["message"].as_str().unwrap().contains("KERNCASE_PYTHON"));
+}
+
+#[test]
+fn a_fault_of_a_function_costs_only_its_case() {
+    let code = "def good(x):
+    print('noise'); x *= 2; return x
+def raises(x):
+    print('clue'); return 1 / 0
+def exits(x): raise SystemExit(0)
+def crashes(x): os.abort()
+def hangs(x): time.sleep(1000)
+def short(x): return x[1:]
+def whole(x): return x.astype(int)
+def nothing(x): pass
+def keyless(x): return {'z': x}
+def misnamed(xs): return xs
+def reads_output(y): return y";
+    let rows = [
+        ("absent", "invalid", "no function `absent`"),
+        ("crashes", "invalid", "died of signal 6"),
+        ("exits", "invalid", "SystemExit"),
+        ("hangs", "fail", "waiting for a Python function"),
+        ("keyless", "invalid", "a dict with no `y`"),
+        ("misnamed", "invalid", "unknown parameter or buffer `xs`; did you mean `x`?"),
+        ("nothing", "invalid", "it returned None"),
+        ("raises", "invalid", "ref.py\", line 9, in raises"),
+        ("raises", "invalid", "clue"),
+        ("reads_output", "invalid", "`y`, which has no `init`"),
+        ("short", "invalid", "its result has 3 values, but `y` has 4 values"),
+        ("whole", "invalid", "it returned i64, but `y` holds f32"),
+    ];
+    let mut manifest = expecting("good");
+    for (nth, (function, ..)) in rows.iter().enumerate() {
+        let timeout = if *function == "hangs" { "timeout = '3s'" } else { "" };
+        manifest += &format!(
+            "\n[[case]]\nname = '{nth:02}'\n{timeout}\nbuffers.y.expect.python = 'ref.py:{function}'\n[[case]]\nname = '{nth:02}-good'"
+        );
+    }
+    let ran = with_reference(&manifest, code).kerncase("run -j 1 --format json").exits(2);
+    assert!(!ran.stdout.contains("noise"));
+    for ((function, status, says), pair) in rows.into_iter().zip(ran.results().chunks(2)) {
+        let message = pair[0]["message"].as_str().unwrap();
+        assert!(pair[0]["status"] == status && message.contains(says), "{function}: {message}");
+        assert_eq!(pair[1]["status"], "pass", "after {function}");
+    }
+}
+
+#[test]
+fn every_type_crosses_without_loss() {
+    let types =
+        [("bf16", 2), ("f8e4m3", 1), ("f8e5m2", 1), ("f16", 2), ("f64", 8), ("u64", 8), ("i8", 1), ("f32x2", 4)];
+    let project = with_reference(&expecting("twice"), "def twice(x): return 2 * x\ndef same(x): return x");
+    for (scalar, bytes) in types {
+        let x = format!("type = '{scalar}', shape = [3, 100], init = {{ special = true }}");
+        project.write(
+            &format!("cases/{scalar}.toml"),
+            copying(&x, &format!("type = '{scalar}', expect = {{ python = 'ref.py:same' }}"), bytes),
+        );
+    }
+    project.kerncase("run").exits(0).says("9 passed");
+}
+
+#[test]
+fn a_wider_result_is_an_unrounded_reference() {
+    let y = "type = 'f32', expect = { python = 'ref.py:near' }, tolerance = { ulp = 1 }";
+    let manifest = format!("params = {{ ulps = 0.9 }}\n{}", copying("type = 'f32', init = [1.5]", y, 4));
+    let project = with_reference(&manifest, "def near(x, ulps): return x.astype('f8') + ulps * 2.0**-23");
+    assert!(!project.kerncase("run").exits(0).stdout.contains("nothing reads"));
+    project.kerncase("run --set ulps=1.2").exits(1).says("1.20 ulp");
+}
+
+#[test]
+fn results_give_shapes_on_which_the_rest_depends() {
+    let manifest = "params = { n = 50, kept = 'len(values)', spare = 1, flag = true, word = 'max' }
+        [kernel]
+        opencl = 'kernel void k(global const int *values, global const int *places, global int *y, global int *copy, int kept) { int i = get_global_id(0); y[i] = values[i] + places[i] + kept; copy[i] = i; }'
+        [host]
+        ramp = { type = 'i32', shape = 'n', init = '3 * i' }
+        shifted = { type = 'i32', shape = 'len(values)', init = 'values[i] + 1' }
+        [buffers]
+        y = { type = 'i32', intent = 'out', expect = { python = 'ref.py:total' } }
+        copy = { type = 'i32', shape = 'kept', intent = 'out' }
+        values = { type = 'i32', intent = 'in', init = { python = 'ref.py:evens' } }
+        places = { type = 'i32', intent = 'in', init = { python = 'ref.py:evens' } }
+        [launch]
+        entry = 'k'
+        global = 'len(y)'";
+    let code = "def evens(ramp, flag, word, unused=None):
+    note()
+    assert flag is True and word == 'max'
+    return {'values': ramp[ramp % 2 == 0], 'places': np.flatnonzero(ramp % 2 == 0)}
+def total(shifted, places, kept):
+    assert kept == 25
+    return shifted - 1 + places + kept";
+    let project = with_reference(manifest, code);
+    project.kerncase("check --build").exits(0);
+    assert_eq!(project.kerncase("run --format json").results()[0]["reason"], "snapshot-new");
+    project.kerncase("accept").exits(0);
+    project.kerncase("prune").exits(0);
+    let passed = project.kerncase("run --format json").exits(0).results();
+    assert_eq!(passed[0]["warnings"], serde_json::json!(["nothing reads the parameter `spare`"]));
+    assert_eq!(project.read("calls"), "x");
+    project
+        .edit("kernels/ref.py", "def evens(", "def evens(shifted, ")
+        .kerncase("run")
+        .exits(2)
+        .says("give one a `shape`");
+}
+
+#[test]
+fn generators_are_seeded_and_two_inputs_differ() {
+    let manifest = "[kernel]\nopencl = 'kernel void k(global const float *a, global const float *b, global float *y) { y[get_global_id(0)] = a[get_global_id(0)] - b[get_global_id(0)]; }'
+        [buffers]
+        a = { type = 'f32', intent = 'in', init = { python = 'ref.py:noise' } }
+        b = { type = 'f32', intent = 'in', init = { python = 'ref.py:noise' } }
+        y = { type = 'f32', shape = 3, intent = 'out' }
+        [launch]\nentry = 'k'\nglobal = 3
+        [[case]]\nname = 'stable'
+        [[case]]\nname = 'distinct'\nbuffers.y.assert = 'after.y[i] != 0'";
+    let code =
+        "import random\ndef noise(): return [random.random(), np.random.rand(), np.random.default_rng().random()]";
+    let project = with_reference(manifest, code);
+    project.kerncase("run").exits(1).says("1 passed");
+    project.kerncase("accept").exits(0);
+    std::fs::remove_dir_all(project.root.with_file_name("cache").join("python")).unwrap();
+    project.kerncase("run").exits(0).says("2 passed");
+}
+
+#[test]
+fn two_folders_each_have_their_own_helper() {
+    let project = with_reference(&expecting("twice"), "import helper\ndef twice(x): return helper.FACTOR * x");
+    project.write("kernels/helper.py", "FACTOR = 2");
+    for (folder, factor) in [("half", 1), ("whole", 2)] {
+        project.write(&format!("cases/{folder}/a.toml"), expecting("twice"));
+        project.write(&format!("cases/{folder}/helper.py"), format!("FACTOR = {factor}"));
+        project.write(
+            &format!("cases/{folder}/ref.py"),
+            format!("def twice(x):\n    import helper\n    return {} * helper.FACTOR * x", 2 / factor),
+        );
+    }
+    project.kerncase("run -j 1").exits(0).says("3 passed");
+}
+
+#[test]
+fn a_struct_goes_as_a_dict_of_its_fields() {
+    let manifest = "[kernel]\nopencl = 'typedef struct { float at; int steps; } P; kernel void k(global P *p) { p[get_global_id(0)].at += p[get_global_id(0)].steps; }'
+        [buffers.p]\nintent = 'inout'\ninit = { python = 'ref.py:start' }\nexpect = { python = 'ref.py:end' }
+        fields = { at = { type = 'f32' }, steps = { type = 'i32' } }
+        [launch]\nentry = 'k'\nglobal = 'len(p.at)'";
+    let code = "def start(): return np.array([(0.5, 1), (1.5, 7)], dtype=[('at', 'f4'), ('steps', 'i4')])
+def end(p): return {'p': {**p, 'at': p['at'] + p['steps']}}";
+    with_reference(manifest, code).kerncase("run").exits(0).says("1 passed");
+}
+
+#[test]
+fn a_stage_that_cannot_fit_is_refused_with_its_size() {
+    let stage = "[host]\nscores = { shape = ['1 << 18', '1 << 18'], init = 'sum(k, 4, x[k])' }\n";
+    let project = project_with(&format!("{stage}{}", doubling("4", "expect = 'scores[i]'")));
+    for command in ["check", "run"] {
+        project.kerncase(command).exits(2).says("`scores` would take 512.0 GiB").says("python");
+    }
+}

@@ -38,6 +38,7 @@ pub use builtins::{Builtins, Call};
 pub use error::{Error, Fault, FaultKind, Position, Wait};
 pub use fatbin::{FatbinError, ptx_of_fatbin};
 pub use image::{Addressing, Channel, Image, Sampler};
+pub use instructions::opencl::{ChannelOrder, WorkItems, image_argument, sampler_argument};
 pub use kernel::{Flow, Frame, Function, Guard, Inexact, Instruction, Kernel, Operand, SharedArray, Source, WarpKind};
 pub use machine::{Lanes, Launch, Options, Report, Row, Trouble, lanes_of, limits};
 pub use memory::Memory;

@@ -225,7 +225,8 @@ pub enum Event<'a> {
         waits: bool,
     },
     /// A block barrier lets its threads go. `count` is `None` if it is for the whole block, of which the threads that
-    /// are not live have exited. `forced` means that it would never have opened.
+    /// are not live have exited. `forced` means that it would never have opened. In OpenCL, `barrier` is the flags
+    /// that say what it orders: 1 for local memory, 2 for global memory and 4 for images.
     Barrier {
         barrier: u32,
         count: Option<u32>,
@@ -275,6 +276,13 @@ pub enum Event<'a> {
         address: u64,
         kind: MbarrierKind,
         phase: u32,
+    },
+    /// One thread of an OpenCL kernel is about to access a declared array, whose type is `array`, outside its bounds.
+    IndexOutside {
+        thread: usize,
+        index: i64,
+        length: u64,
+        array: &'a str,
     },
     /// One thread reads or writes a texel. `address` is `None` if `texel` is outside the image. `defined` says that
     /// the sampler or the instruction gives that a meaning, as clamping does.

@@ -1,5 +1,7 @@
 //! The device `cuda:cpu`: CUDA cases in the PTX engine.
 
+#[allow(dead_code)]
+pub mod opencl;
 mod stage;
 
 pub use stage::Stage;

@@ -6,7 +6,7 @@ use crate::backend::cuda_calls::{Handles, Mirrored, Setting, bytes_of, grid_and_
 use crate::data::{Scalar, Type};
 use crate::manifest::case::{self, Address, Arg, Launch, Sampling};
 use crate::outcome::{Failure, Reason, Stop};
-use crate::ptx::{self, Addressing, Channel, Image, Memory, Sampler};
+use crate::ptx::{self, Addressing, Channel, Image, Memory, Sampler, WorkItems};
 
 #[derive(Default)]
 pub struct Stage {
@@ -22,6 +22,8 @@ struct Placed {
     len: usize,
     /// How a texture sees it, if its elements can be texels.
     as_image: Option<Image>,
+    /// OpenCL's code for the order of its channels, if it is an image.
+    order: Option<u32>,
 }
 
 /// A launch with its arguments laid out.
@@ -31,12 +33,15 @@ pub struct Staged {
     pub parameters: Vec<u8>,
     pub dynamic_shared: usize,
     pub cooperative: bool,
+    /// The sizes of OpenCL's `local` arguments.
+    pub shared_arguments: Vec<usize>,
+    pub work_items: Option<WorkItems>,
 }
 
 impl Staged {
     pub fn launch(&self) -> ptx::Launch<'_> {
-        let Self { grid, block, dynamic_shared, cooperative, .. } = *self;
-        ptx::Launch { dynamic_shared, cooperative, ..ptx::Launch::new(grid, block, &self.parameters) }
+        let Self { grid, block, dynamic_shared, cooperative, work_items, ref shared_arguments, ref parameters } = *self;
+        ptx::Launch { grid, block, parameters, dynamic_shared, shared_arguments, cooperative, work_items }
     }
 }
 
@@ -45,7 +50,8 @@ impl Stage {
         let Allocation { front, data, buffer, .. } = allocation;
         let base = self.memory.allocate(buffer.map_or("", |buffer| &buffer.name), allocation.len())?;
         let as_image = buffer.and_then(|buffer| Some(image_of(buffer, buffer.element?, base + front as u64)));
-        self.placed.push(Placed { base, front, len: data, as_image });
+        let order = buffer.and_then(|buffer| Some(buffer.image?.order));
+        self.placed.push(Placed { base, front, len: data, as_image, order });
         Ok(())
     }
 
@@ -84,18 +90,23 @@ impl Stage {
         if launch.cluster.is_some() {
             return Err(Stop::Skip("the PTX engine lacks clusters".into()));
         }
-        let mut parameters = vec![0; kernel.entry.parameter_bytes];
-        for (arg, parameter) in launch.args.iter().zip(&kernel.entry.parameters) {
-            let bytes = bytes_of(arg, self)?;
-            if bytes.len() != parameter.size {
-                let message =
-                    format!("`{}` has {} bytes, and is given {}", parameter.name, parameter.size, bytes.len());
-                return Err(Failure::new(Reason::Signature, message).into());
-            }
-            parameters[parameter.offset..][..bytes.len()].copy_from_slice(&bytes);
-        }
+        let parameters = lay_out(kernel, &launch.args, |arg| bytes_of(arg, self))?;
         let (grid, block) = grid_and_block(launch);
-        Ok(Staged { grid, block, parameters, dynamic_shared: launch.shared, cooperative: launch.cooperative })
+        let (dynamic_shared, cooperative) = (launch.shared, launch.cooperative);
+        Ok(Staged {
+            grid,
+            block,
+            parameters,
+            dynamic_shared,
+            cooperative,
+            shared_arguments: Vec::new(),
+            work_items: None,
+        })
+    }
+
+    #[allow(dead_code)]
+    pub(super) fn channel_order(&self, buffer: usize) -> Option<u32> {
+        self.placed[buffer].order
     }
 
     fn image(&mut self, buffer: usize, sampler: Sampler) -> Result<u64, Stop> {
@@ -112,14 +123,7 @@ impl Handles for Stage {
     }
 
     fn texture(&mut self, buffer: usize, sampling: &Sampling) -> Result<u64, Stop> {
-        let addressing = match sampling.address {
-            Address::None => Addressing::Undefined,
-            Address::ClampToEdge => Addressing::Clamp,
-            Address::Clamp => Addressing::Border,
-            Address::Repeat => Addressing::Wrap,
-            Address::MirroredRepeat => Addressing::Mirror,
-        };
-        self.image(buffer, Sampler { linear: sampling.linear, normalized: sampling.normalized, addressing })
+        self.image(buffer, sampler_of(sampling))
     }
 
     fn surface(&mut self, buffer: usize) -> Result<u64, Stop> {
@@ -129,6 +133,35 @@ impl Handles for Stage {
     fn tensor_map(&self, _: usize, _: &[usize], _: usize) -> Result<Vec<u8>, Stop> {
         Err(Stop::Skip("the PTX engine lacks tensor maps".into()))
     }
+}
+
+/// The bytes of a kernel's parameters.
+pub(super) fn lay_out(
+    kernel: &ptx::Kernel,
+    args: &[Arg],
+    mut bytes_of: impl FnMut(&Arg) -> Result<Vec<u8>, Stop>,
+) -> Result<Vec<u8>, Stop> {
+    let mut parameters = vec![0; kernel.entry.parameter_bytes];
+    for (arg, parameter) in args.iter().zip(&kernel.entry.parameters) {
+        let bytes = bytes_of(arg)?;
+        if bytes.len() != parameter.size {
+            let message = format!("`{}` has {} bytes, and is given {}", parameter.name, parameter.size, bytes.len());
+            return Err(Failure::new(Reason::Signature, message).into());
+        }
+        parameters[parameter.offset..][..bytes.len()].copy_from_slice(&bytes);
+    }
+    Ok(parameters)
+}
+
+pub(super) fn sampler_of(sampling: &Sampling) -> Sampler {
+    let addressing = match sampling.address {
+        Address::None => Addressing::Undefined,
+        Address::ClampToEdge => Addressing::Clamp,
+        Address::Clamp => Addressing::Border,
+        Address::Repeat => Addressing::Wrap,
+        Address::MirroredRepeat => Addressing::Mirror,
+    };
+    Sampler { linear: sampling.linear, normalized: sampling.normalized, addressing }
 }
 
 fn image_of(buffer: &case::Buffer, element: Type, address: u64) -> Image {

@@ -27,6 +27,9 @@ use program::Built;
 use std::ops::Range;
 use std::rc::Rc;
 
+/// The name of its platform.
+pub const POCL: &str = "Portable Computing Language";
+
 /// A context with its one in-order queue.
 struct Link {
     queue: CommandQueue,
@@ -64,7 +67,7 @@ impl OpenCl {
         let context = Context::from_device(&device).map_err(cannot("make a context"))?;
         let queue =
             CommandQueue::create_default(&context, CL_QUEUE_PROFILING_ENABLE).map_err(cannot("make a queue"))?;
-        let is_pocl = info.platform == "Portable Computing Language";
+        let is_pocl = info.platform == POCL;
         let link = Rc::new(Link { queue, context, device, info: info.clone(), is_pocl });
         Ok(Self { memories: Memories::new(link.clone()), link, programs: Recent::new() })
     }

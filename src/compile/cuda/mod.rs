@@ -5,7 +5,7 @@ mod interface;
 mod nvcc;
 mod nvrtc;
 mod request;
-mod toolkit;
+pub(super) mod toolkit;
 
 pub use interface::Interface;
 pub use toolkit::{INSTALL, install_line_for};

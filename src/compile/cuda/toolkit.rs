@@ -73,7 +73,7 @@ pub fn matching(folder: &Path, pattern: &str) -> Vec<PathBuf> {
     glob::glob(&pattern).into_iter().flatten().flatten().collect()
 }
 
-fn listed(variable: &str) -> Vec<PathBuf> {
+pub fn listed(variable: &str) -> Vec<PathBuf> {
     env::split_paths(&env::var_os(variable).unwrap_or_default()).filter(|path| path.is_absolute()).collect()
 }
 

@@ -5,7 +5,7 @@ use super::memory::{ORDERS, SCOPES, cache_hints, plain, vector_length};
 use crate::ptx::decode::Decoder;
 use crate::ptx::error::Result;
 use crate::ptx::float::{Format, Rounding, each_element};
-use crate::ptx::kernel::Flow;
+use crate::ptx::kernel::{Flow, Operand};
 use crate::ptx::observer::{Access, AccessKind, AtomicKind, Order, Scope};
 use crate::ptx::types::{Space, Type};
 
@@ -67,13 +67,24 @@ pub fn atomic(it: &mut Decoder) -> Result<()> {
         sources.extend(it.vector_source(first + 1 + nth, count, ty)?);
     }
     let destinations = if first == 1 { it.vector_destination(0, count, ty)? } else { Vec::new() };
-    it.linker.kernel.blocks_communicate |= space != Space::Shared;
     let access = Access { order, scope, ..plain(AccessKind::Atomic(kind), space, offset, ty.bytes(), count) };
-    it.effect(Flow::Memory, &destinations, &sources, move |block, instruction, active| {
+    emit(it, access, kind, ty, &destinations, &sources);
+    Ok(())
+}
+
+pub fn emit(
+    it: &mut Decoder,
+    access: Access,
+    kind: AtomicKind,
+    ty: Type,
+    destinations: &[Operand],
+    sources: &[Operand],
+) {
+    it.linker.kernel.blocks_communicate |= access.space != Space::Shared;
+    it.effect(Flow::Memory, destinations, sources, move |block, instruction, active| {
         block.atomic(&access, instruction, active.lanes, &move |old, values, is_global| match ty.is_float() {
             true => update_float(kind, ty, old, values[0], is_global),
             false => update_integer(kind, ty, old, values),
         })
     });
-    Ok(())
 }

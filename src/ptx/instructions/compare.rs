@@ -65,7 +65,7 @@ impl Comparison {
     }
 }
 
-fn selection(bits: u32) -> Compute {
+pub fn selection(bits: u32) -> Compute {
     match bits {
         64 => map3(|a: u64, b: u64, first: bool| if first { a } else { b }),
         _ => map3(|a: u32, b: u32, first: bool| if first { a } else { b }),

@@ -85,11 +85,14 @@ pub fn call(it: &mut Decoder) -> Result<()> {
     };
     let head = &it.linker.outline.functions[symbol];
     let arguments = words(it, arguments, &head.parameters, false)?;
-    if head.body.is_none() {
+    let is_opencl = it.linker.outline.is_opencl;
+    if head.body.is_none() && is_opencl && name != "printf" {
+        super::opencl::call(it, name, &arguments, &results.concat())?;
+    } else if head.body.is_none() {
         let missing = || Error::unsupported(it.statement.line, format!("call {name}"));
         let builtin = it.linker.builtins.find(name).ok_or_else(missing)?;
         call_builtin(it, builtin, arguments, &results.concat());
-    } else if head.is_entry
+    } else if (head.is_entry && (!is_opencl || it.linker.function(symbol) == 0))
         || !fits(&arguments, &head.parameters)
         || !(results.is_empty() || fits(&results, &head.results))
     {

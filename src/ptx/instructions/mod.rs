@@ -12,6 +12,7 @@ mod integer;
 mod matrix;
 mod memory;
 mod moves;
+pub mod opencl;
 mod special;
 mod synchronize;
 mod texture;

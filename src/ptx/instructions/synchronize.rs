@@ -49,11 +49,15 @@ pub fn fence(it: &mut Decoder) -> Result<()> {
     let is_sequential = it.name == "membar" || it.flag("sc");
     let order = if is_sequential { Order::Sequential } else { it.choice(&ORDERS).unwrap_or(Order::AcquireRelease) };
     let scope = it.needed(|it| it.choice(&SCOPES).or(it.choice(&[("gl", Scope::Device)])))?;
+    emit_fence(it, order, scope);
+    it.arity(0)
+}
+
+pub fn emit_fence(it: &mut Decoder, order: Order, scope: Scope) {
     it.effect(Flow::Effect, &[], &[], move |block, _, active| {
         block.tell(active.lanes, &Event::Fence { order, scope });
         Ok(())
     });
-    it.arity(0)
 }
 
 /// Instructions that affect only timing. Launches never overlap, so none needs to wait for another.

@@ -2,12 +2,13 @@
 
 use super::barrier::Barrier;
 use super::lanes::Lanes;
-use super::launch::World;
+use super::launch::{Launch, World};
 use super::registers::Registers;
 use super::schedule::{Group, Patience};
 use super::spaces::Spaces;
 use super::warp::{Exchange, Waiter};
 use crate::ptx::error::{Fault, FaultKind, Position};
+use crate::ptx::instructions::opencl::GroupState;
 use crate::ptx::kernel::{Frame, Inexact};
 use crate::ptx::observer::{Event, Observer, Step};
 use std::cell::RefCell;
@@ -60,6 +61,7 @@ pub struct Block<'a> {
     pub patience: Patience,
     /// How many phases the `mbarrier` at each address has completed.
     pub phases: BTreeMap<u64, u32>,
+    pub group: GroupState,
 
     pub output: String,
     pub inexact: Inexact,
@@ -101,6 +103,7 @@ impl<'a> Block<'a> {
             exchange: Exchange::default(),
             patience: Patience::default(),
             phases: BTreeMap::new(),
+            group: GroupState::default(),
             output: String::new(),
             inexact: Inexact::default(),
             executed: 0,
@@ -119,6 +122,10 @@ impl<'a> Block<'a> {
         let frame = Frame { function: 0, call: 0, base: self.world.kernel.fixed_columns };
         (self.index, self.id, self.started_at) = (index, 0, self.executed);
         self.live = Lanes::first(self.world.threads);
+        if let Launch { work_items: Some(items), grid, block, .. } = *self.world.launch {
+            self.live.remove(&items.absent(coordinates(index, grid), block));
+            self.group = GroupState::default();
+        }
         self.patience = Patience::default();
         self.barriers.iter_mut().for_each(Barrier::clear);
         self.phases.clear();

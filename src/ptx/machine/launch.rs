@@ -3,6 +3,7 @@
 use super::grid;
 use crate::ptx::address::WINDOW_SLOTS;
 use crate::ptx::error::{Fault, FaultKind};
+use crate::ptx::instructions::opencl::WorkItems;
 use crate::ptx::kernel::{Inexact, Kernel, SharedArray};
 use crate::ptx::memory::Memory;
 use crate::ptx::observer::Observer;
@@ -37,13 +38,13 @@ pub struct Launch<'a> {
     /// [`Kernel::shared_argument_address`].
     pub shared_arguments: &'a [usize],
     pub cooperative: bool,
-    /// What `%envreg0` and the following hold. A cooperative launch sets 1 and 2 itself.
-    pub environment: &'a [u32],
+    /// Present for an OpenCL kernel.
+    pub work_items: Option<WorkItems>,
 }
 
 impl<'a> Launch<'a> {
     pub fn new(grid: [u32; 3], block: [u32; 3], parameters: &'a [u8]) -> Self {
-        Self { grid, block, parameters, dynamic_shared: 0, shared_arguments: &[], cooperative: false, environment: &[] }
+        Self { grid, block, parameters, dynamic_shared: 0, shared_arguments: &[], cooperative: false, work_items: None }
     }
 
     pub fn blocks(&self) -> u64 {
@@ -180,7 +181,8 @@ impl Kernel {
         if self.needs_heap {
             memory.make_heap()?;
         }
-        let mut environment = std::array::from_fn(|nth| launch.environment.get(nth).copied().unwrap_or(0));
+        let mut environment = [0; 32];
+        launch.work_items.inspect(|items| items.fill(&mut environment));
         if launch.cooperative {
             let workspace = memory.fresh_workspace()?;
             (environment[1], environment[2]) = ((workspace >> 32) as u32, workspace as u32);

@@ -29,6 +29,8 @@ pub enum Symbol {
 pub struct Outline {
     pub text: String,
     pub target: String,
+    /// It was compiled from OpenCL C, and may call that language's built-in functions.
+    pub is_opencl: bool,
     pub variables: Vec<Declaration>,
     pub functions: Vec<Head>,
     pub symbols: HashMap<String, Symbol>,
@@ -61,7 +63,7 @@ impl Outline {
             "target" => {
                 self.target = lexer.name()?.into();
                 while lexer.eat(',') {
-                    lexer.name()?;
+                    self.is_opencl |= lexer.name()? == "texmode_independent";
                 }
             }
             "address_size" if lexer.count()? == 64 => {}

@@ -1,0 +1,59 @@
+//! clang's command line: the language as the real device has it, and those of the kernel's options that shape the code.
+
+use crate::manifest::case::Kernel;
+use crate::source::options::{self, CompilerOption};
+
+/// What a source can tell of its real device while it is compiled.
+pub struct Target<'a> {
+    /// Extensions, and features and versions of OpenCL C, as the device lists them.
+    pub features: &'a [String],
+    /// Ten times the version of OpenCL, and of the OpenCL C that is compiled if no option names one.
+    pub opencl: u32,
+    pub default_c: u32,
+}
+
+/// The optimizer deletes faults and invents loads, so it stays off. The target `nvidiacl` crashes clang 15.
+const FIXED: &str = "-x cl -S -o - -target nvptx64-nvidia-nvcl -march=sm_70 -O0 -w -nostdlibinc -fno-builtin \
+    -gline-directives-only -fdebug-compilation-dir=. -fno-crash-diagnostics -fno-caret-diagnostics -ferror-limit=1 \
+    -Xclang -fsanitize=array-bounds -Xclang -fsanitize-recover=array-bounds \
+    -U__NVPTX__ -U__PTX__ -U__CUDA_ARCH__ -Wno-error=implicit-function-declaration -Wno-error=int-conversion";
+
+fn device_macros(target: &Target, is_c3: bool) -> Vec<String> {
+    let is_offered = |name: &&String| name.starts_with("cl_") || (is_c3 && name.starts_with("__opencl_c_"));
+    let offered: Vec<_> = target.features.iter().filter(is_offered).collect();
+    let switches: String = offered.iter().map(|name| format!(",+{name}")).collect();
+    let mut words = vec!["-Xclang".into(), format!("-cl-ext=-all{switches}")];
+    // clang defines only the ones that it knows.
+    words.extend(offered.iter().map(|name| format!("-D{name}=1")));
+    words.push(format!("-D__OPENCL_VERSION__={}0", target.opencl));
+    words.extend(target.features.iter().any(|name| name == "images").then(|| "-D__IMAGE_SUPPORT__=1".into()));
+    words
+}
+
+/// Options that only allow optimizations, steer warnings or belong to a vendor are left out.
+fn passed_on(option: String) -> Option<String> {
+    match option.as_str() {
+        "-cl-fast-relaxed-math" => Some("-D__FAST_RELAXED_MATH__=1".into()),
+        "-cl-denorms-are-zero" => Some("-fdenormal-fp-math=preserve-sign".into()),
+        "-cl-single-precision-constant" => Some(option),
+        // Quotes around spaces only keep the word together.
+        _ if option.starts_with("-D") && option.contains(' ') => Some(option.replace('"', "")),
+        _ => ["-D", "-U", "-cl-std="].iter().any(|flag| option.starts_with(flag)).then_some(option),
+    }
+}
+
+pub fn arguments(kernel: &Kernel, target: &Target) -> Vec<String> {
+    let read = options::read(&options::words(&kernel.options.join(" ")));
+    let others = read.into_iter().filter_map(|it| if let CompilerOption::Other(word) = it { Some(word) } else { None });
+    let mut own: Vec<String> = others.filter_map(passed_on).collect();
+    own.insert(0, format!("-cl-std=CL{}.{}", target.default_c / 10, target.default_c % 10));
+    let standard = own.iter().rev().find_map(|word| word.strip_prefix("-cl-std=")).unwrap_or_default().to_uppercase();
+    let mut words: Vec<String> = FIXED.split_whitespace().map(str::to_owned).collect();
+    if !standard.contains("++") {
+        // Under C99's rule a plain `inline` function has no body unless it is inlined.
+        words.push("-fgnu89-inline".into());
+    }
+    words.extend(device_macros(target, standard == "CL3.0" || standard == "CLC++2021"));
+    words.extend(own);
+    words
+}

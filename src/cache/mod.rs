@@ -10,12 +10,13 @@ use serde::de::DeserializeOwned;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs, io};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 /// The folders of the cache that are kept within its limit. An entry's name is a key of 16 or 32 hex digits, with
 /// any extension. `locks` and `recorder` are not among them, since other processes rely on their files.
-pub const SHELVES: [&str; 7] = ["programs", "logs", "made", "checker", "python", "failed", "pending"];
+pub const SHELVES: [&str; 6] = ["programs", "logs", "checker", "python", "failed", "pending"];
 
 /// Starts the name of a file that is still being written.
 const TEMPORARY_PREFIX: &str = ".kerncase-";
@@ -23,10 +24,15 @@ const TEMPORARY_PREFIX: &str = ".kerncase-";
 /// `KERNCASE_CACHE_DIR`, else `kerncase` in the user's cache folder.
 pub fn dir() -> PathBuf {
     let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    set("KERNCASE_CACHE_DIR").unwrap_or_else(|| {
-        let home = || env::home_dir().unwrap_or_default().join(".cache");
-        set("XDG_CACHE_HOME").unwrap_or_else(home).join("kerncase")
-    })
+    // Absolute, since an OpenCL build may change the current folder while another thread uses the cache.
+    static DIR: OnceLock<PathBuf> = OnceLock::new();
+    let named = || {
+        set("KERNCASE_CACHE_DIR").unwrap_or_else(|| {
+            let home = || env::home_dir().unwrap_or_default().join(".cache");
+            set("XDG_CACHE_HOME").unwrap_or_else(home).join("kerncase")
+        })
+    };
+    DIR.get_or_init(|| std::path::absolute(named()).unwrap_or_else(|_| named())).clone()
 }
 
 /// Replaces the file at `path` in one step, and makes its folder if need be.

@@ -17,4 +17,4 @@ mod unit;
 
 pub use places::relabel;
 pub use refusal::{Cause, Refusal};
-pub use unit::{Inputs, Unit};
+pub use unit::{Origins, Unit};

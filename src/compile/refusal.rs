@@ -4,6 +4,7 @@ use super::places::relabel;
 use crate::cache;
 use crate::manifest::case::Kernel;
 use crate::outcome::{Failure, Reason, Stop};
+use crate::problem::counted;
 use serde::{Deserialize, Serialize};
 
 const ERRORS_SHOWN: usize = 3;
@@ -74,6 +75,9 @@ impl From<Refusal> for Stop {
         let mut message = if shown.is_empty() { headline.clone() } else { format!("{headline}:") };
         shown.iter().for_each(|line| message += &format!("\n{}", console::truncate_str(line, COLUMNS_SHOWN, "…")));
         let file = (!lines.is_empty()).then(|| save(&format!("{headline}:\n{log}\n"))).flatten();
+        if let Some(file) = &file {
+            message += &format!("\nThe whole log ({}) is in {}", counted(lines.len(), "line"), file.display());
+        }
         advice.into_iter().for_each(|advice| message += &format!("\n{advice}"));
         let failure = |reason| Failure { log: file, ..Failure::new(reason, &message) };
         match cause {

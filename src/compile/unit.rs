@@ -19,7 +19,7 @@ pub struct Unit {
 }
 
 /// What a kernel is made from, found without running its `make` command.
-pub struct Inputs {
+pub struct Origins {
     pub files: Vec<PathBuf>,
     pub digest: u128,
 }
@@ -87,7 +87,7 @@ fn join(kernel: &Kernel, parts: &[Vec<u8>]) -> String {
     text
 }
 
-impl Inputs {
+impl Origins {
     /// A file that cannot be read is left for the build to report.
     pub fn of(kernel: &Kernel) -> Self {
         let mut files = match &kernel.code {

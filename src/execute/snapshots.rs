@@ -4,7 +4,7 @@ use super::Options;
 use super::passes::Passes;
 use crate::backend::Device;
 use crate::compare::Rule;
-use crate::compile::Inputs;
+use crate::compile::Origins;
 use crate::judge::{Held, Judge, Verdict, selects_from_snapshot};
 use crate::manifest::Case;
 use crate::manifest::case::{Array, Buffer, Check, Expect, Field};
@@ -102,7 +102,7 @@ impl<'a> Snapshots<'a> {
                 .case
                 .kernels
                 .iter()
-                .flat_map(|kernel| Inputs::of(kernel).files)
+                .flat_map(|kernel| Origins::of(kernel).files)
                 .chain(self.case.data_files().cloned());
             Origin::of(&self.case.file, files)
         })
@@ -111,7 +111,7 @@ impl<'a> Snapshots<'a> {
     fn claim(&self) -> Claim {
         let mut digest = xxhash_rust::xxh3::Xxh3Default::new();
         self.origin().hash(&mut digest);
-        self.case.kernels.iter().for_each(|kernel| Inputs::of(kernel).digest.hash(&mut digest));
+        self.case.kernels.iter().for_each(|kernel| Origins::of(kernel).digest.hash(&mut digest));
         Claim::new(&self.slots[0].path, digest.digest128(), self.device.label(), self.run)
     }
 

@@ -3,7 +3,7 @@
 use super::Settings;
 use super::{discover, ids};
 use crate::backend::Device;
-use crate::compile::{Inputs, cuda};
+use crate::compile::{Origins, cuda};
 use crate::data::Api;
 use crate::execute;
 use crate::manifest::case::{Arg, Code, Compiler, Xfail};
@@ -322,7 +322,7 @@ impl Planned {
 }
 
 fn inputs_of(case: &Case) -> Vec<PathBuf> {
-    Inputs::of(&case.kernel).files.iter().chain(case.data_files()).cloned().collect()
+    Origins::of(&case.kernel).files.iter().chain(case.data_files()).cloned().collect()
 }
 
 #[cfg(test)]

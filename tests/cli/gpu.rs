@@ -1,8 +1,8 @@
 //! What only an NVIDIA GPU can show. They need `sm_90`, nvcc, compute-sanitizer, and NVIDIA's OpenCL.
 
-use crate::common::{Project, Ran};
+use crate::common::{Project, Ran, checkout};
 use crate::running::MISSING_BARRIER;
-use crate::{EXPECT_DOUBLE, doubling, files, manual, project_with, shipped, verdicts};
+use crate::{EXPECT_DOUBLE, building, doubling, files, manual, project_with, shipped, verdicts};
 
 const DOUBLE: &str = "__global__ void k(const float *x, float *y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }\n";
 
@@ -94,4 +94,27 @@ fn the_sanitizer_finds_a_missing_barrier() {
 #[ignore = "needs an NVIDIA GPU"]
 fn diff_compares_the_two_apis() {
     shipped::project().kerncase("diff cases/particles cases/sobel").exits(0).says("2 passed");
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn whole_programs_run_as_they_are() {
+    assert_eq!(passes(&building::project()), [10, 1]);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_triton_kernel_runs_on_the_gpu_and_in_the_engine() {
+    let project = Project::new();
+    project.copy(&checkout("tests/programs/triton"), "cases");
+    assert_eq!(passes(&project), [1, 0]);
+    project.kerncase("run --device cuda:cpu").exits(0);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn ptx_that_is_newer_than_the_driver_says_so() {
+    let project = project_with("[kernel]\nsource = 'k.ptx'\nbuild = 'fails'");
+    project.write("kernels/k.ptx", ".version 99.0\n.target sm_90\n.address_size 64\n.entry k() { ret; }");
+    project.kerncase("run").exits(1).says("newer than the driver").says("pip install");
 }

@@ -4,6 +4,7 @@
 mod common;
 
 mod bench;
+mod building;
 mod cache;
 mod cargo;
 mod excuses;

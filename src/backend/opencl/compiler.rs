@@ -81,7 +81,7 @@ impl Compiler {
             return Ok(build());
         }
         let current = std::env::current_dir()?;
-        std::env::set_current_dir(&self.kernel.include[0].path)?;
+        std::env::set_current_dir("/")?;
         let built = build();
         std::env::set_current_dir(current).map(|()| built)
     }

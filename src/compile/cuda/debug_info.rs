@@ -141,7 +141,11 @@ impl<'a> Unit<'a> {
             }
             gimli::DW_TAG_enumeration_type => Parameter { element: self.enum_type(&entry, size), size, ..value(name) },
             gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => match built_in(&name) {
-                Some(element) => Parameter { element: Some(element), size, ..value(name) },
+                Some(element) if element.lanes == 1 => Parameter { element: Some(element), size, ..value(name) },
+                // A vector may be given as a list, or by its fields.
+                element @ Some(_) => {
+                    Parameter { element, members: self.members(&entry, depth).unwrap_or_default(), size, ..value(name) }
+                }
                 None if depth >= MOST_DEPTH / 2 => Parameter { size, ..value(name) },
                 None => Parameter { members: self.members(&entry, depth).unwrap_or_default(), size, ..value(name) },
             },

@@ -100,14 +100,14 @@ impl Binder<'_> {
     fn left_out(&mut self, parameter: &Parameter, span: &Span) -> Option<Arg> {
         match self.namesake(parameter, span) {
             Some(value) => self.value(parameter, &value),
-            None if !parameter.members.is_empty() => self.structure(parameter, &Table::new(), span),
+            None if is_plain_struct(parameter) => self.structure(parameter, &Table::new(), span),
             None => self.missing(parameter, span),
         }
     }
 
     fn namesake(&mut self, parameter: &Parameter, span: &Span) -> Option<At<Named>> {
         let name = &parameter.name;
-        if !parameter.members.is_empty() {
+        if is_plain_struct(parameter) {
             return None;
         } else if self.reader.names.parameters.contains_key(name) {
             self.taken.insert(name.clone());
@@ -194,7 +194,7 @@ impl Binder<'_> {
     /// A scalar or a vector from `lanes`, which are the leaves of `whole` or a part of them.
     fn numbers(&mut self, parameter: &Parameter, lanes: &[&At<Named>], whole: &At<Named>) -> Option<Arg> {
         let declared = declaration(parameter);
-        if !parameter.members.is_empty() {
+        if is_plain_struct(parameter) {
             return self
                 .refuse(&whole.span, format!("`{declared}` takes a table of its fields: {}", fields_of(parameter)));
         }
@@ -290,6 +290,11 @@ fn is_form(table: &Table<Named>) -> bool {
 fn is_struct(parameter: &Parameter, table: &Table<Named>) -> bool {
     let names_a_field = parameter.members.iter().any(|member| table.contains_key(member.declared.name.as_str()));
     names_a_field || (!parameter.members.is_empty() && !is_form(table))
+}
+
+/// CUDA's vectors have fields too.
+fn is_plain_struct(parameter: &Parameter) -> bool {
+    !parameter.members.is_empty() && parameter.element.is_none()
 }
 
 fn fields_of(parameter: &Parameter) -> String {

@@ -1,0 +1,1 @@
+typedef struct { short skip; struct { float2 pair[2]; } inner; } __attribute__((packed)) Settings;

@@ -14,7 +14,7 @@ pub struct Target<'a> {
 
 /// The optimizer deletes faults and invents loads, so it stays off. The target `nvidiacl` crashes clang 15.
 const FIXED: &str = "-x cl -S -o - -target nvptx64-nvidia-nvcl -march=sm_70 -O0 -w -nostdlibinc -fno-builtin \
-    -gline-directives-only -fdebug-compilation-dir=. -fno-crash-diagnostics -fno-caret-diagnostics -ferror-limit=1 \
+    -g -fdebug-compilation-dir=. -fno-crash-diagnostics -fno-caret-diagnostics -ferror-limit=1 \
     -Xclang -fsanitize=array-bounds -Xclang -fsanitize-recover=array-bounds \
     -U__NVPTX__ -U__PTX__ -U__CUDA_ARCH__ -Wno-error=implicit-function-declaration -Wno-error=int-conversion";
 

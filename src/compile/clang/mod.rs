@@ -3,6 +3,7 @@
 //! clang compiles only the kernel's own code. The engine has the built-in functions, so no library is linked.
 
 mod arguments;
+mod frames;
 mod tool;
 
 pub use arguments::Target;
@@ -73,7 +74,7 @@ impl<'a> Build<'a> {
         let log = String::from_utf8_lossy(&stderr);
         let error = log.lines().find(|line| is_error(line)).map(str::to_owned);
         let (description, bytes) = match error {
-            _ if status.success() => (None, stdout),
+            _ if status.success() => (None, frames::prepare(&String::from_utf8_lossy(&stdout)).into_bytes()),
             Some(error) => (Some(error), Vec::new()),
             None => return Err(broken(format!("failed ({status})"))),
         };

@@ -152,6 +152,12 @@ pub struct Outcome {
     /// Its first bad flat index.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub index: Option<usize>,
+    /// The smallest values of the case's `range` axes at which it was seen to fail.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub(crate) smallest: IndexMap<String, i64>,
+    /// The id that the case has with those values.
+    #[serde(skip)]
+    pub(crate) smallest_id: String,
     /// The file that holds the whole log of a failed build. Cases that share the build name the same one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<PathBuf>,

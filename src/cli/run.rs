@@ -142,14 +142,15 @@ impl Args {
         settings
     }
 
-    /// The command that runs one case again as this run did.
+    /// The command that runs one case again as this run did, at its smallest failing values if it has ranges.
     fn rerun(&self, outcome: &Outcome) -> Option<String> {
         let mut words = vec!["kerncase".to_owned(), "run".into(), outcome.file.clone()];
         let mut option = |name: &str, value: &str| words.extend([name.to_owned(), value.to_owned()]);
-        option("--exact", &outcome.id);
+        option("--exact", if outcome.smallest.is_empty() { &outcome.id } else { &outcome.smallest_id });
         option("--device", outcome.device.as_ref()?);
         self.select.set.iter().for_each(|it| option("--set", &format!("{}={}", it.name, it.value)));
         self.running.architecture.number.iter().for_each(|number| option("--arch", &format!("sm_{number}")));
+        outcome.smallest.iter().for_each(|(name, value)| option("--set", &format!("{name}={value}")));
         self.running.repeat.iter().for_each(|count| option("--repeat", &count.to_string()));
         self.deny.deny.iter().for_each(|denial| option("--deny", &denial.to_string()));
         words.extend(self.running.sanitize.then(|| "--sanitize".into()));

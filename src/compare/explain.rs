@@ -20,7 +20,14 @@ pub fn describe_misses(
     checked: usize,
 ) -> (String, String) {
     let sorted = if rule.unordered { ", once sorted," } else { "" };
-    let heading = format!("`{name}`: {} of {checked} values{sorted} miss the tolerance {rule}", tally.misses);
+    let nmse = format!("an nmse of {:.2e}", tally.norms.nmse());
+    if let (0, Some(worst)) = (tally.misses, tally.norms.worst) {
+        let heading = format!("`{name}`: its {checked} values{sorted} have {nmse}, which misses the tolerance {rule}");
+        let example = format!("\n  worst: {} {}", place(name, shape, worst.index), values(worst, rule, scalar));
+        return (heading + &example, advice(tally, rule, scalar));
+    }
+    let whole = if tally.norms.meets(rule) { String::new() } else { format!(", and together they have {nmse}") };
+    let heading = format!("`{name}`: {} of {checked} values{sorted} miss the tolerance {rule}{whole}", tally.misses);
     (heading + &examples(tally, rule, name, scalar, shape), advice(tally, rule, scalar))
 }
 
@@ -107,19 +114,27 @@ fn region(tally: &Tally, shape: &[usize]) -> Option<String> {
 /// The rule with one setting loosened just enough, for each setting that can do it.
 fn passing_rules(tally: &Tally, rule: &Rule, scalar: Scalar) -> Vec<Rule> {
     let (abs, rel) = rule.linear_cover();
-    let base = Rule { mode: Mode::Bounds, abs, rel, ..rule.clone() };
-    if rule.mode == Mode::Bitwise {
+    let needed_nmse = round_up(tally.norms.nmse());
+    let nmse = if tally.norms.meets(rule) { rule.nmse } else { Some(needed_nmse) };
+    let base = Rule { mode: Mode::Bounds, abs, rel, nmse, ..rule.clone() };
+    // From 1 on, all zeros would pass.
+    if rule.mode == Mode::Bitwise || nmse.is_some_and(|nmse| nmse >= 1.0) {
         return Vec::new();
+    } else if tally.misses == 0 {
+        return vec![base];
     } else if tally.zero_signs > 0 {
         return Vec::from_iter((tally.zero_signs == tally.misses).then_some(Rule { signed_zero: false, ..base }));
     } else if tally.flushed == tally.misses {
         return vec![Rule { ftz: true, ..base }];
     }
     let [abs, rel, ulp] = tally.needs.map(round_up);
+    let Rule { signed_zero, unordered, .. } = *rule;
+    let only_nmse = Rule { nmse: Some(needed_nmse), has_only_nmse: true, signed_zero, unordered, ..Rule::default() };
     let candidates = [
         (scalar.is_float() && ulp < 1e6, Rule { ulp, ..base.clone() }),
         (rule.varying.is_empty() && abs.is_finite(), Rule { abs, ..base.clone() }),
         (rule.varying.is_empty() && scalar.is_float() && rel < 1.0, Rule { rel, ..base }),
+        (needed_nmse > 0.0 && needed_nmse < 1.0, only_nmse),
     ];
     candidates.into_iter().filter(|(useful, _)| *useful).map(|(_, rule)| rule).collect()
 }
@@ -148,7 +163,7 @@ mod tests {
   first: y[1, 0] is 3.25, expected 3.0 (off by 2.50e-1, 1.0e6 ulp)
   worst: y[1, 1] is 4.5, expected 4.0 (off by 5.00e-1, 2.1e6 ulp)
   pattern: only the last row
-  tightest that would pass: { abs = 0.5 } or { abs = 0.125, rel = 0.0938 }";
+  tightest that would pass: { abs = 0.5 } or { abs = 0.125, rel = 0.0938 } or { nmse = 1.05e-2 }";
         let (misses, advice) = describe_misses(&tally, &rule, "y", Scalar::F32, &[2, 2], 4);
         assert_eq!(misses + &advice, want);
     }
@@ -162,8 +177,8 @@ mod tests {
                 let want: Vec<f64> = (0..50).map(|_| (random.f64() - 0.5) * 10f64.powi(random.i32(-3..3))).collect();
                 let got: Vec<f64> = want.iter().map(|x| f64::from((x * (1.0 + random.f64() * 1e-4)) as f32)).collect();
                 let suggested = passing_rules(&tally(&rule, &got, &want, 50), &rule, Scalar::F32);
-                assert_eq!(suggested.len(), 3);
-                assert!(suggested.iter().all(|rule| tally(rule, &got, &want, 50).misses == 0));
+                assert_eq!(suggested.len(), 4);
+                assert!(suggested.iter().all(|rule| tally(rule, &got, &want, 50).passes(rule)));
             }
         }
     }

@@ -21,6 +21,10 @@ pub struct Rule {
     pub abs: f64,
     pub rel: f64,
     pub ulp: f64,
+    /// A bound on the whole array, which must hold besides any for each element.
+    pub nmse: Option<f64>,
+    /// The manifest gives `nmse` and no bound for each element, not even 0.
+    pub has_only_nmse: bool,
     /// How the bounds that vary by element are written. Their values come with the [`Pairs`].
     pub varying: Vec<String>,
     pub ftz: bool,
@@ -60,14 +64,20 @@ impl Rule {
 
     /// Whether it admits values that differ from the expected ones.
     pub fn is_loose(&self) -> bool {
-        let bounded = self.abs + self.rel + self.ulp > 0.0 || !self.varying.is_empty();
-        bounded || self.outliers > 0 || matches!(self.mode, Mode::Apex(_))
+        self.abs + self.rel + self.ulp > 0.0
+            || !self.varying.is_empty()
+            || self.outliers > 0
+            || self.nmse.is_some()
+            || matches!(self.mode, Mode::Apex(_))
     }
 
     /// 1 for each checked pair that misses, or nothing if none does.
     pub fn misses(&self, scalar: Scalar, pairs: Pairs) -> Option<Column> {
         let scalar = self.compared_as(scalar);
         let mut flags = match scalar.float() {
+            // Under `nmse` alone, one element can miss only by not being finite or by the sign of its zero.
+            Some(format) if self.has_only_nmse => Self { abs: f64::MAX, ..self.clone() }.float_misses(format, pairs)?,
+            None if self.has_only_nmse => return None,
             Some(format) => self.float_misses(format, pairs)?,
             None => self.integer_misses(scalar.kind(), pairs)?,
         };
@@ -155,6 +165,7 @@ impl fmt::Display for Rule {
             1e-3..1e9 => format!("{key} = {bound}"),
             _ => format!("{key} = {bound:e}"),
         }));
+        keys.extend(self.nmse.map(|bound| format!("nmse = {bound:e}")));
         let flags = [("ftz", self.ftz), ("signed_zero", self.signed_zero), ("unordered", self.unordered)];
         keys.extend(flags.iter().filter(|(_, set)| *set).map(|(key, _)| format!("{key} = true")));
         match self.mode {

@@ -1,5 +1,6 @@
 //! Counts misses block by block, keeping only what a message needs.
 
+use super::Norms;
 use super::rule::{Mode, Pairs, Rule, integer_error};
 use crate::data::column::BLOCK;
 use crate::data::{Number, Scalar};
@@ -31,12 +32,14 @@ pub struct Tally {
     pub(super) columns: Option<(usize, usize)>,
     /// The `abs`, `rel` and `ulp` that would each, alone, admit all finite misses.
     pub(super) needs: [f64; 3],
+    /// Of all checked values, and not only of the misses.
+    pub norms: Norms,
 }
 
 impl Tally {
     /// Compares `pairs`, the first of which is at `start` in an array with rows of `row` scalars.
     pub fn of(rule: &Rule, scalar: Scalar, start: usize, row: usize, pairs: Pairs) -> Self {
-        let mut tally = Self::default();
+        let mut tally = Self { norms: Norms::of(rule, scalar, start, pairs), ..Self::default() };
         let Some(flags) = rule.misses(scalar, pairs) else { return tally };
         let scalar = rule.compared_as(scalar);
         let (abs, rel) = rule.linear_cover();
@@ -99,10 +102,11 @@ impl Tally {
 
     /// Takes in the tally of later blocks.
     pub fn merge(&mut self, later: Self) {
+        self.norms.merge(later.norms);
         if later.misses == 0 {
             return;
         } else if self.misses == 0 {
-            *self = later;
+            *self = Self { norms: self.norms, ..later };
             return;
         }
         self.misses += later.misses;
@@ -117,11 +121,12 @@ impl Tally {
     }
 
     pub fn passes(&self, rule: &Rule) -> bool {
-        self.not_finite == 0 && self.misses <= rule.outliers
+        self.not_finite == 0 && self.misses <= rule.outliers && self.norms.meets(rule)
     }
 
+    /// Of the first miss, or with none, of the largest error under `nmse`.
     pub fn first_index(&self) -> Option<usize> {
-        self.first.map(|miss| miss.index)
+        self.first.or(self.norms.worst).map(|miss| miss.index)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Gathers, for a block of one output, the columns that its rule compares.
 
-use crate::compare::{Mode, Pairs, Rule, Tally, place};
+use crate::compare::{Mode, Norms, Pairs, Rule, Tally, place};
 use crate::contents::{Results, Values};
+use crate::data::column::BLOCK;
 use crate::data::{Column, Number, Positions, column};
 use crate::manifest::case::{Array, Check, Expect};
 use crate::problem::Problem;
@@ -88,10 +89,24 @@ impl Comparison<'_> {
         Tally::of(self.rule, self.array.scalar, start, self.array.shape.last().copied().unwrap_or(1), pairs)
     }
 
+    /// Blocks that are the same bit for bit are not measured. The `nmse` that a failure suggests needs them too.
+    pub fn complete_norms(&self, tally: &mut Tally) {
+        let Some(all) = self.want.slice(0, self.array.len()) else { return };
+        if self.rule.nmse.is_none() && !self.rule.unordered && self.check.only.is_none() {
+            let mut whole = Norms::default();
+            for block in all.chunks(BLOCK * self.array.scalar.size()) {
+                let words = self.words(block);
+                let pairs = Pairs { got: &words, want: &words, linear: None, checked: None };
+                whole.merge(Norms::of(self.rule, self.array.scalar, 0, pairs));
+            }
+            tally.norms.signal = whole.signal;
+        }
+    }
+
     /// Compares the dense results `got`, the first of which is at `start`.
     pub fn block(&self, start: usize, got: &[u8], checked: Option<&[u64]>) -> Result<Tally, Problem> {
         let len = got.len() / self.array.scalar.size();
-        if self.want.slice(start, len) == Some(got) {
+        if self.rule.nmse.is_none() && self.want.slice(start, len) == Some(got) {
             return Ok(Tally::default());
         }
         Ok(self.tally(start, self.wanted(start, len, checked)?.beside(&self.words(got), checked)))

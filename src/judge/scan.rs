@@ -3,7 +3,7 @@
 use super::comparison::{Comparison, mask, selects_from_snapshot};
 use super::findings::{Count, Findings, Lazy, StrayWrites, Strays};
 use super::{Part, Readback, Window};
-use crate::compare::{Pairs, Rule};
+use crate::compare::{Norms, Pairs, Rule};
 use crate::contents::layout::{block_and_piece, unpack};
 use crate::contents::{Filler, Filling, Results, Values};
 use crate::data::{Column, Positions, Scalar, column};
@@ -13,6 +13,7 @@ use crate::outcome::Stop;
 use crate::problem::Problem;
 use rayon::prelude::*;
 use std::ops::BitAnd;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// Checks the guard zones of the buffer `index`, and returns them with the findings on each of its fields.
@@ -59,7 +60,10 @@ pub fn buffer(
         }
     })?;
     for (field, found) in fields.iter().zip(&mut findings).filter(|(_, found)| found.checked > 0) {
-        let passing = Lazy::ALL.into_iter().filter(|&lazy| field.is_met_by(lazy));
+        if let Some(comparison) = field.comparison.filter(|_| found.tally.misses > 0) {
+            comparison.complete_norms(&mut found.tally);
+        }
+        let passing = Lazy::ALL.into_iter().filter(|&lazy| field.is_met_by(lazy) && field.meets_nmse(lazy));
         found.also_met_by = passing.map(|lazy| (lazy, field.lazy_is_wrong[lazy as usize].load(Relaxed))).collect();
     }
     Ok((strays, findings))
@@ -78,6 +82,8 @@ struct FieldChecks<'a> {
     lazy_misses: [AtomicUsize; 2],
     /// Whether it has left a value that is not the expected one.
     lazy_is_wrong: [AtomicBool; 2],
+    /// Of the initial contents, under a rule with `nmse`.
+    initial_norms: Mutex<Norms>,
 }
 
 /// Some consecutive values of one field.
@@ -112,8 +118,8 @@ impl<'a> FieldChecks<'a> {
         }
         let blank = written.into_iter().filter(|&id| arrays[id].init.is_none());
         let must_be_written = blank.map(|id| (id, Filler::blank(arrays[id].scalar, id, filling))).collect();
-        let (lazy_misses, lazy_is_wrong) = Default::default();
-        Self { results, field, array, comparison, must_be_written, lazy_misses, lazy_is_wrong }
+        let (lazy_misses, lazy_is_wrong, initial_norms) = Default::default();
+        Self { results, field, array, comparison, must_be_written, lazy_misses, lazy_is_wrong, initial_norms }
     }
 
     /// Checks this field in some `elements`, from the one numbered `first` on.
@@ -224,8 +230,17 @@ impl<'a> FieldChecks<'a> {
     /// Whether the rule is loose, and `lazy` has met it so far.
     fn is_met_by(&self, lazy: Lazy) -> bool {
         let Some(Comparison { rule, .. }) = self.comparison else { return false };
-        let is_possible = lazy == Lazy::WritesZeros || self.array.init.is_some();
+        let is_possible = match lazy {
+            // Zeros have an `nmse` of 1, and every bound is below that.
+            Lazy::WritesZeros => rule.nmse.is_none(),
+            Lazy::DoesNothing => self.array.init.is_some(),
+        };
         rule.is_loose() && is_possible && self.lazy_misses[lazy as usize].load(Relaxed) <= rule.outliers
+    }
+
+    fn meets_nmse(&self, lazy: Lazy) -> bool {
+        let norms = self.initial_norms.lock().expect("no holder panics");
+        lazy == Lazy::WritesZeros || self.comparison.is_some_and(|comparison| norms.meets(comparison.rule))
     }
 
     fn try_lazy_kernels(&self, comparison: &Comparison, block: Block) -> Result<(), Problem> {
@@ -240,6 +255,10 @@ impl<'a> FieldChecks<'a> {
                     self.results.load(initial, Positions::From(start), &mut left)?;
                 }
                 let wanted = comparison.wanted(start, len, checked)?;
+                if comparison.rule.nmse.is_some() {
+                    let norms = Norms::of(comparison.rule, self.array.scalar, start, wanted.beside(&left, checked));
+                    self.initial_norms.lock().expect("no holder panics").merge(norms);
+                }
                 let misses = comparison.rule.misses(self.array.scalar, wanted.beside(&left, checked));
                 self.lazy_misses[lazy as usize].fetch_add(misses.map_or(0, |flags| column::count_set(&flags)), Relaxed);
                 if self.is_met_by(lazy) && !self.lazy_is_wrong[lazy as usize].load(Relaxed) {

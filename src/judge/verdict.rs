@@ -110,7 +110,7 @@ impl Verdict {
         for (blank, indices) in found.untouched.into_iter().filter(|(_, indices)| !indices.is_empty()) {
             self.suspects.push(Suspect { output: id, blank, indices });
         }
-        if found.tally.misses > 0 {
+        if found.tally.misses > 0 || !passes {
             let (misses, advice) =
                 describe_misses(&found.tally, &check.rule, name, array.scalar, &array.shape, checked);
             if passes {

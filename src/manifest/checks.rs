@@ -120,6 +120,15 @@ fn bounds(table: &Tolerance, to: Destination, names: &Names) -> Checked<(Rule, O
         let ulps = bound(names.number(ulp, &ulp.span)?.real(), &ulp.span)?;
         rule.ulp = if to.scalar.is_float() { ulps } else { 0.0 };
     }
+    if let Some(nmse) = &table.nmse {
+        rule.nmse = Some(bound(names.number(nmse, &nmse.span)?.real(), &nmse.span)?);
+        rule.has_only_nmse = table.ulp.is_none() && table.abs.is_none() && table.rel.is_none();
+        if rule.nmse >= Some(1.0) {
+            return Err(Problem::new(&nmse.span, "all zeros have an `nmse` of 1, so this bound must be below that"));
+        } else if rule.has_only_nmse {
+            refuse(&table.outliers, "`outliers` miss a bound for each element, and `nmse` is none")?;
+        }
+    }
     let count = shape::count(to.shape);
     if let Some(outliers) = table.outliers.as_ref().filter(|_| rule.outliers >= count && count > 0) {
         let message = format!("`{}` has only {count} values, so with this many outliers it could not fail", to.name);

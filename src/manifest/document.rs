@@ -7,8 +7,8 @@ use super::parse::{self, Damage};
 use super::python::{self, Shapes};
 use super::schema::Manifest;
 use super::unread::Usage;
-use super::value::{At, items};
-use super::{Case, ManifestFile, launches, resolve};
+use super::value::{At, Plain, items};
+use super::{Case, ManifestFile, Range, launches, resolve};
 use crate::data::Api;
 use crate::problem::{Problem, Span};
 use indexmap::IndexMap;
@@ -168,6 +168,22 @@ impl Document {
     /// The parameters that the matrix sets in this case.
     pub fn combination(&self, index: usize) -> Vec<Setting<'_>> {
         self.choices(index).flat_map(|(_, settings)| settings).collect()
+    }
+
+    /// Each `range` axis that no override has fixed, with its value in this case.
+    pub fn ranges(&self, index: usize) -> Vec<((String, Range), i64)> {
+        let value_of = |name: &At<String>| match self.combination(index).into_iter().find(|(set, ..)| *set == name) {
+            Some((_, Plain::Int(value), _)) => *value as i64,
+            _ => unreachable!("a range gives each case a whole number"),
+        };
+        let ranges = self.variant(index).matrix.ranges.iter();
+        ranges.map(|(name, range)| ((name.value.clone(), *range), value_of(name))).collect()
+    }
+
+    /// For a case with ranges: the first case that differs from it only in those.
+    pub fn family(&self, index: usize) -> usize {
+        let variant = self.variant(index);
+        variant.first + variant.matrix.family(index - variant.first)
     }
 
     /// Each axis with its value in this case, as tables and plots give it.

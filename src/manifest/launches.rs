@@ -158,7 +158,7 @@ impl Unroller<'_> {
         let mut args = match (table.args.as_deref(), &launch) {
             (Some(Args::List(forms)), _) => self.problems.keep_all(forms.iter().map(|form| reader.args(form))).concat(),
             (args, Ok(Launch { entry, .. })) => {
-                let given = if let Some(Args::Named(given)) = args { Some(given) } else { None };
+                let given = if let Some(Args::Table(given)) = args { Some(given) } else { None };
                 let span = table
                     .args
                     .as_ref()

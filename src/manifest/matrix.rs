@@ -1,16 +1,24 @@
 //! The axes of a matrix, and the parameters that each of its combinations sets.
 
 use super::Override;
+use super::names::Names;
 use super::parse::LOOSE_KEYS;
-use super::schema::{Manifest, Table, entries};
-use super::value::{At, Form, Plain};
+use super::problems::Problems;
+use super::range::{self, Range};
+use super::schema::{self, Manifest, Table, entries};
+use super::value::{At, Form, ListOr, Plain};
 use crate::data::Number;
 use crate::problem::{Problem, Span};
 use indexmap::{IndexMap, IndexSet};
 use std::collections::HashSet;
 
+const MAX_RANGES: usize = 16;
+
 /// One value of an axis, or several parameters that are set together.
-pub type Choice = At<Form<Table<Plain>>>;
+type Choice = At<Form<Table<Plain>>>;
+
+/// A list of choices, or a range.
+pub type Axis = ListOr<Form<Table<Plain>>, schema::Range>;
 
 /// A parameter of the matrix, with its value and that value's place.
 pub type Setting<'a> = (&'a At<String>, &'a Plain, &'a Span);
@@ -18,6 +26,9 @@ pub type Setting<'a> = (&'a At<String>, &'a Plain, &'a Span);
 pub struct Matrix {
     axes: IndexMap<At<String>, Vec<Choice>>,
     names: IndexSet<At<String>>,
+    /// The ranges that no override has fixed. Together they are the one axis at `range_axis`.
+    pub ranges: Vec<(At<String>, Range)>,
+    range_axis: usize,
     pub span: Span,
 }
 
@@ -33,16 +44,43 @@ impl Matrix {
             }
         }
         let span = manifest.matrix.as_ref().map_or(0..0, |matrix| matrix.span.clone());
-        let mut matrix = Self { axes: IndexMap::new(), names: IndexSet::new(), span };
+        let mut matrix =
+            Self { axes: IndexMap::new(), names: IndexSet::new(), ranges: Vec::new(), range_axis: 0, span };
         for (name, axis) in entries(&manifest.matrix) {
-            if axis.is_empty() {
-                let message = format!("the axis `{}` is empty, so nothing would run", name.value);
-                problems.push(Problem::new(&axis.span, message));
-            } else if is_fixed(name) {
+            if is_fixed(name) {
                 problems.push(Problem::new(&name.span, format!("`{}` is in both [params] and [matrix]", name.value)));
             }
-            matrix.axes.insert(name.clone(), axis.value.clone());
+            match &axis.value {
+                Axis::List(choices) => {
+                    if choices.is_empty() {
+                        let message = format!("the axis `{}` is empty, so nothing would run", name.value);
+                        problems.push(Problem::new(&axis.span, message));
+                    }
+                    matrix.axes.insert(name.clone(), choices.clone());
+                }
+                // It keeps its place for the override's value.
+                Axis::Table(_) if overrides.iter().any(|new| new.name == name.value) => {
+                    drop(matrix.axes.insert(name.clone(), Vec::new()))
+                }
+                Axis::Table(table) => {
+                    let fixed = entries(&manifest.params).map(|(name, value)| (name, &value.value, &value.span));
+                    let names = Names::new(fixed, None, &mut Problems::default());
+                    if matrix.ranges.is_empty() {
+                        matrix.range_axis = matrix.axes.len();
+                    }
+                    match Range::read(&At { value: table, span: axis.span.clone() }, &names) {
+                        Ok(range) if matrix.ranges.len() < MAX_RANGES => matrix.ranges.push((name.clone(), range)),
+                        Ok(_) => problems.push(Problem::new(&name.span, "this is past the limit of 16 ranges")),
+                        Err(problem) => {
+                            problems.push(problem);
+                            // With no value the matrix has no case, which would only miss this name.
+                            matrix.axes.insert(name.clone(), Vec::new());
+                        }
+                    }
+                }
+            }
         }
+        matrix.add_range_axis();
         for new in overrides {
             matrix.apply(new, is_fixed(&new.name));
         }
@@ -52,6 +90,27 @@ impl Matrix {
                 .extend(choices.iter().flat_map(|choice| settings(axis, choice)).map(|(name, ..)| name.clone()));
         }
         matrix
+    }
+
+    fn add_range_axis(&mut self) {
+        let Some((first, _)) = self.ranges.first() else { return };
+        let (names, ranges): (Vec<&At<String>>, Vec<Range>) =
+            self.ranges.iter().map(|(name, range)| (name, *range)).unzip();
+        let choice = |values: Vec<i64>| {
+            let setting = |(name, value): (&&At<String>, i64)| {
+                ((*name).clone(), At { value: Plain::Int(value.into()), span: name.span.clone() })
+            };
+            At::from(Form::Table(Box::new(names.iter().zip(values).map(setting).collect())))
+        };
+        let choices = range::combinations(&ranges).into_iter().map(choice).collect();
+        let joined = names.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(",");
+        self.axes.shift_insert(self.range_axis, At { value: joined, span: first.span.clone() }, choices);
+    }
+
+    /// The number of the first combination that differs from this one only in its ranges.
+    pub fn family(&self, number: usize) -> usize {
+        let stride: usize = self.axes.values().skip(self.range_axis + 1).map(Vec::len).product();
+        number - number / stride % self.axes[self.range_axis].len() * stride
     }
 
     /// Makes the parameter an axis with one value, so that the id, and with it the snapshot, is another.

@@ -1,9 +1,9 @@
 //! Lays a `[[case]]` over the rest of its file.
 
 use super::is_kind_of_argument;
-use super::named::{Args, Named};
+use super::named::Named;
 use super::schema::Table;
-use super::value::{At, Form, Many, Plain};
+use super::value::{At, Form, ListOr, Many, Plain};
 
 pub trait Merge: Clone {
     /// Takes in the keys of `own` if both are tables. Otherwise it returns false, and the caller replaces the value.
@@ -57,9 +57,9 @@ impl<T: Merge> Merge for Many<T> {
     }
 }
 
-impl Merge for Args {
+impl<L: Clone, T: Merge> Merge for ListOr<L, T> {
     fn merge(&mut self, own: &Self) -> bool {
-        if let (Self::Named(base), Self::Named(own)) = (self, own) { base.merge(own) } else { false }
+        if let (Self::Table(base), Self::Table(own)) = (self, own) { base.merge(own) } else { false }
     }
 }
 

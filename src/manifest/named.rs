@@ -5,7 +5,7 @@
 
 use super::problems::Checked;
 use super::schema::{Arg, Sampler, Table};
-use super::value::{At, Form, Plain};
+use super::value::{At, Form, ListOr, Plain};
 use crate::problem::{Problem, unknown};
 use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
@@ -14,12 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use std::fmt;
 
 /// A table by the kernel's parameter names, or a list in their order.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Args {
-    Named(Table<Named>),
-    List(Vec<At<Form<Arg>>>),
-}
+pub type Args = ListOr<Form<Arg>, Table<Named>>;
 
 /// A buffer's name, a number or expression, a list, a struct's fields, or any form that a list of `args` takes.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -107,30 +102,6 @@ impl FromNamed for Sampler {
             }
         }
         Ok(sampler)
-    }
-}
-
-struct ArgsVisitor;
-
-impl<'de> Visitor<'de> for ArgsVisitor {
-    type Value = Args;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a table by the kernel's parameter names, or a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Args, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(list)).map(Args::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Args, A::Error> {
-        Table::deserialize(MapAccessDeserializer::new(table)).map(Args::Named)
-    }
-}
-
-impl<'de> Deserialize<'de> for Args {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ArgsVisitor)
     }
 }
 

@@ -38,6 +38,9 @@ pub fn case(
     let (declared, awaited) = declare::arrays(manifest, file, api, shapes, &mut names, &mut problems);
     let buffers = buffers::add_values(declared, manifest, file, &mut names, &mut problems);
 
+    let snapshots = buffers::snapshots(manifest, &names);
+    problems.keep(settings::ranges_suit(manifest, &snapshots));
+
     let has_cuda = code::exists(&manifest.kernel, &names, Api::Cuda);
     let reader = LaunchReader { file, api, has_cuda, buffers: &buffers };
     let globals = reader.globals(&manifest.globals, &names, &mut problems);
@@ -61,7 +64,6 @@ pub fn case(
     };
     kernel.entries = entries.into_iter().collect();
     kernel.needs_names = launches::any_goes_by_name(&manifest.launch);
-    let snapshots = buffers::snapshots(manifest, &names);
     let sharing = if snapshots.is_empty() { &[] } else { &Api::ALL[..] };
     let kernels = sharing.iter().filter_map(|&api| kernel_for(api).ok()).collect();
 

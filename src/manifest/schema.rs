@@ -3,7 +3,7 @@
 //! Every key is optional here, so that the checks can report all that is missing at once.
 //! The doc comments of the keys are what editors show.
 
-use super::matrix::Choice;
+use super::matrix::Axis;
 use super::merge::{Merge, overlay_key};
 use super::named::{Args, Named};
 use super::problems::Checked;
@@ -64,7 +64,7 @@ tables! {
         /// Numbers, text or expressions.
         params: Table<Plain>,
         /// One case per combination of these parameters.
-        matrix: Table<Vec<Choice>>,
+        matrix: Table<Axis>,
         kernel: Kernel,
         /// Arrays that only expressions use.
         host: Table<Host>,
@@ -77,6 +77,16 @@ tables! {
         bench: Bench,
         /// Named examples, each overriding the rest of the file.
         case: Vec<At<Manifest>>,
+    }
+
+    /// The sizes within a range at which kernels break. On a failure, the smallest failing one is searched for.
+    Range {
+        /// [least, greatest].
+        range: Plain,
+        /// Only the least value and those a multiple of this above it.
+        step: Plain,
+        /// How many values to try.
+        count: Plain,
     }
 
     /// A known failure.
@@ -190,13 +200,15 @@ tables! {
         same_as: String,
     }
 
-    /// Bounds on the error. Meeting one is enough.
+    /// Bounds on the error. An element must meet one of `ulp`, and `abs` with `rel`.
     Tolerance {
         /// Units in the last place, as OpenCL defines them.
         ulp: Plain,
         /// With `rel`: abs(got - want) <= abs + rel * abs(want). It may vary by element.
         abs: Plain,
         rel: Plain,
+        /// A bound on the sum of squared errors over the sum of squared expected values. It holds besides the others.
+        nmse: Plain,
         /// Either zero may stand for a subnormal.
         ftz: bool,
         /// -0 and 0 differ.

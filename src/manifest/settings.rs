@@ -2,11 +2,12 @@
 
 use super::Requirement;
 use super::case::{Bench, Goal, Xfail};
+use super::matrix::Axis;
 use super::names::Names;
 use super::problems::{Checked, Problems};
 use super::project::{self, Project};
 use super::requirement::check_device_words;
-use super::schema::{self, Manifest};
+use super::schema::{self, Manifest, entries};
 use super::value::{At, Many, Plain, items};
 use crate::outcome::Reason;
 use crate::problem::{Problem, Span};
@@ -77,6 +78,14 @@ pub fn launches_suit(goal: Goal, launches: &Option<At<Many<schema::Launch>>>, ca
         }
         _ => Ok(()),
     }
+}
+
+/// A snapshot would tie the manifest to the sizes that a range happens to stand for.
+pub fn ranges_suit(manifest: &Manifest, snapshots: &[String]) -> Checked<()> {
+    let range = entries(&manifest.matrix).find(|(_, axis)| matches!(axis.value, Axis::Table(_)));
+    let Some(((_, range), output)) = range.zip(snapshots.first()) else { return Ok(()) };
+    let message = format!("with a `range` no output is snapshot-tested; give `{output}` an `expect` or an `assert`");
+    Err(Problem::new(&range.span, message))
 }
 
 pub fn bench(table: &Option<At<schema::Bench>>, names: &Names) -> Checked<Bench> {

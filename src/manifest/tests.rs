@@ -1,8 +1,9 @@
 //! A manifest that is written from the schema's types reads back as the same, and a `[[case]]` merges as documented.
 
+use super::matrix::Axis;
 use super::named::{Args, Named};
 use super::parse::{self, Damage};
-use super::schema::{Arg, Buffer, Kernel, Launch, Manifest, Table, Tolerance, Values};
+use super::schema::{Arg, Buffer, Kernel, Launch, Manifest, Range, Table, Tolerance, Values};
 use super::value::{At, Form, Many, Plain};
 use super::{Document, ManifestFile};
 use proptest::collection::vec;
@@ -91,7 +92,7 @@ fn args() -> impl Strategy<Value = Args> {
     let positional = form(simple).prop_recursive(2, 6, 3, |field| {
         list(field).prop_map(|fields| Form::Table(Box::new(Arg { fields: Some(fields.into()), ..Arg::default() })))
     });
-    prop_oneof![table(named).prop_map(Args::Named), list(positional).prop_map(Args::List)]
+    prop_oneof![table(named).prop_map(Args::Table), list(positional).prop_map(Args::List)]
 }
 
 fn launch() -> BoxedStrategy<Launch> {
@@ -107,7 +108,8 @@ fn manifest() -> BoxedStrategy<Manifest> {
         defines,
         ..Kernel::default()
     });
-    let matrix = table(list(form(table(plain()))));
+    let range = (key(plain()), key(plain())).prop_map(|(range, step)| Range { range, step, count: None });
+    let matrix = table(prop_oneof![list(form(table(plain()))).prop_map(Axis::List), range.prop_map(Axis::Table)]);
     let keys = (key(text()), key(table(plain())), key(matrix), key(kernel), key(table(buffer())), key(many(launch())));
     keys.prop_map(|(description, params, matrix, kernel, buffers, launch)| Manifest {
         description,

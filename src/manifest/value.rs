@@ -53,6 +53,14 @@ pub enum Many<T> {
     List(Vec<At<T>>),
 }
 
+/// A list of `L`, or a table of type `T`.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum ListOr<L, T> {
+    List(Vec<At<L>>),
+    Table(T),
+}
+
 impl<T> At<Many<T>> {
     pub fn items(&self) -> Vec<(&T, &Span)> {
         match &self.value {
@@ -225,6 +233,28 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Shapes<Many<T>> {
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Many<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Shapes::<Self>(PhantomData))
+    }
+}
+
+impl<'de, L: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for Shapes<ListOr<L, T>> {
+    type Value = ListOr<L, T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list or a table")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list)).map(ListOr::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(table)).map(ListOr::Table)
+    }
+}
+
+impl<'de, L: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for ListOr<L, T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Shapes::<Self>(PhantomData))
     }

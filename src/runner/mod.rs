@@ -14,6 +14,7 @@ mod sanitize;
 mod schedule;
 mod settle;
 pub mod shard;
+mod smallest;
 mod worker;
 
 pub use assign::Assignment;

@@ -1,6 +1,7 @@
 //! Loads and checks manifests on all cores, and keeps of each selected case what scheduling needs.
 
 use super::Settings;
+use super::smallest::Ranged;
 use super::{discover, ids};
 use crate::backend::Device;
 use crate::compile::{Origins, cuda};
@@ -59,6 +60,8 @@ pub struct Planned {
     /// The stems of its snapshots' names.
     pub snapshots: Vec<String>,
     pub snapshot_per_device: bool,
+    /// Present if it has `range` axes.
+    pub(super) ranged: Option<Ranged>,
     /// The files that it reads, by the paths that it finds them under. Empty without [`Selection::track_inputs`].
     pub inputs: Vec<PathBuf>,
 }
@@ -274,6 +277,7 @@ impl Planned {
             builds,
             snapshots,
             snapshot_per_device,
+            ranged: Ranged::of(document, index),
             inputs,
         })
     }
@@ -284,7 +288,6 @@ impl Planned {
 
     /// This one case with other values for some parameters. Any runner's warm workers can run it.
     /// An error is the outcome of a case that those values make invalid.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for the search for the smallest failing size"))]
     pub fn with_overrides(&self, overrides: &[Override]) -> Result<Self, Box<Outcome>> {
         let invalid = |message| Box::new(invalid(&self.file.shown, self.id.clone(), message));
         let parse = |file: Arc<ManifestFile>| Document::parse(file).map_err(|it| invalid(self.file.render(&it)));

@@ -8,9 +8,12 @@ use super::settle::{LoneRerun, Observed, settle};
 use super::{Planned, Runner, Settings, sanitize};
 use crate::backend::{Device, Driver};
 use crate::execute::Options;
-use crate::outcome::{Failure, Outcome, Reason};
-use std::sync::Arc;
+use crate::manifest::Override;
+use crate::outcome::{Failure, Outcome, Reason, Status};
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 /// Enough cases that a request's cost is shared, and few enough that other workers can take over the rest.
@@ -28,7 +31,13 @@ struct Feeder<'a> {
     /// Its device's place in the lane.
     nth_device: usize,
     outcomes: Sender<Outcome>,
+    /// Failures on a `range` axis. Each is reported once the worker is free to search for its smallest values.
+    unsearched: RefCell<Vec<(&'a Planned, Outcome)>>,
+    searched: &'a Searched,
 }
+
+/// By file and family of cases: the smallest failing values found on a lane, and the id that they give.
+type Searched = Mutex<HashMap<(usize, usize), (Vec<i64>, String)>>;
 
 impl Runner {
     /// Gives `report` every outcome, as it comes.
@@ -50,15 +59,26 @@ impl Runner {
         let batch = if settings.fail_fast || self.sanitized { 1 } else { BATCH };
         let queues: &[Queue] = &lanes.iter().map(|lane| lane.queue(batch)).collect::<Vec<_>>();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let searched: Vec<Searched> = lanes.iter().map(|_| Searched::default()).collect();
         let mut compilers = Vec::new();
         std::thread::scope(|scope| {
             let (sender, received) = channel();
-            for (lane, queue) in lanes.iter().zip(queues) {
+            for ((lane, queue), searched) in lanes.iter().zip(queues).zip(&searched) {
                 let firsts = queue.firsts();
                 for worker in 0..lane.workers(settings, firsts.len(), cores) {
                     let (nth_device, outcomes) = (worker % lane.devices.len(), sender.clone());
-                    let feeder =
-                        Feeder { runner: self, assignment, settings, lane, queue, queues, nth_device, outcomes };
+                    let feeder = Feeder {
+                        runner: self,
+                        assignment,
+                        settings,
+                        lane,
+                        queue,
+                        queues,
+                        nth_device,
+                        outcomes,
+                        unsearched: RefCell::default(),
+                        searched,
+                    };
                     scope.spawn(move || feeder.work());
                 }
                 compilers.extend(lane.compile_ahead(&firsts, &settings.options));
@@ -110,7 +130,7 @@ impl Lane<'_> {
     }
 }
 
-impl Feeder<'_> {
+impl<'a> Feeder<'a> {
     fn device(&self) -> &Device {
         &self.lane.devices[self.nth_device]
     }
@@ -123,6 +143,7 @@ impl Feeder<'_> {
         let mut last_group = None;
         while let Some(batch) = self.queue.take(self.nth_device, last_group) {
             let done = self.run_batch(&mut worker, &batch);
+            self.report_smallest(&mut worker);
             last_group = Some(batch.group);
             self.queue.finish(batch, done);
             worker.take_if(|worker| worker.tidy().is_err() || worker.has_grown());
@@ -152,7 +173,7 @@ impl Feeder<'_> {
 
     /// Returns how many cases have been reported. The worker goes back into `kept` if it can run more.
     fn run_batch(&self, kept: &mut Option<Worker>, batch: &Batch) -> usize {
-        let cases: Vec<&Planned> = batch.items.iter().map(|item| self.lane.cases[item.case]).collect();
+        let cases: Vec<&'a Planned> = batch.items.iter().map(|item| self.lane.cases[item.case]).collect();
         let options = &self.settings.options;
         if self.runner.sanitized {
             self.report(cases[0], sanitize::run(cases[0], self.device(), options, self.timeout(cases[0])));
@@ -195,14 +216,70 @@ impl Feeder<'_> {
         (reason != Some(Reason::Crash)).then_some(LoneRerun { earlier_cases, reason })
     }
 
-    fn report(&self, case: &Planned, mut observed: Observed) {
+    fn report(&self, case: &'a Planned, mut observed: Observed) {
         observed.outcome.not_run = self.assignment.not_run(case, self.settings);
         let outcome = settle(case, Some(self.device().label()), observed, self.settings);
         if self.settings.fail_fast && outcome.is_bad() {
             self.queues.iter().for_each(Queue::close);
         }
-        let _ = self.outcomes.send(outcome);
+        let is_searched = outcome.status == Status::Fail && outcome.reason.is_some_and(may_depend_on_size);
+        let options = &self.settings.options;
+        if is_searched && case.ranged.is_some() && options.bench.is_none() && !options.only_build {
+            self.unsearched.borrow_mut().push((case, outcome));
+        } else {
+            let _ = self.outcomes.send(outcome);
+        }
     }
+
+    fn report_smallest(&self, kept: &mut Option<Worker>) {
+        for (case, mut outcome) in self.unsearched.take() {
+            let ranged = case.ranged.as_ref().expect("only cases with ranges wait");
+            let family = (Arc::as_ptr(&case.file) as usize, ranged.family);
+            let with_values = |values: &[i64]| {
+                let set = |((name, _), value): (&(String, _), &i64)| Override {
+                    name: name.clone(),
+                    value: value.to_string(),
+                };
+                case.with_overrides(&ranged.axes.iter().zip(values).map(set).collect::<Vec<_>>()).ok()
+            };
+            let mut searched = self.searched.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_smaller =
+                |known: &[i64]| ranged.values != known && ranged.values.iter().zip(known).all(|(a, b)| a <= b);
+            if searched.get(&family).is_none_or(|(known, _)| is_smaller(known)) {
+                let values = ranged
+                    .search(&mut |values| with_values(values).is_some_and(|it| self.fails_too(&it, &outcome, kept)));
+                let id = with_values(&values).map_or(case.id.clone(), |smallest| smallest.id);
+                searched.insert(family, (values, id));
+            }
+            let (values, id) = searched[&family].clone();
+            outcome.smallest = ranged.axes.iter().map(|(name, _)| name.clone()).zip(values).collect();
+            outcome.smallest_id = id;
+            let spelt: Vec<String> = outcome.smallest.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+            outcome.message += &format!("\nthe smallest failure found is at {}", spelt.join(", "));
+            let _ = self.outcomes.send(outcome);
+        }
+    }
+
+    /// Whether `smaller` shows a fault of its kernel, or else fails for the reason that the `original` did.
+    fn fails_too(&self, smaller: &Planned, original: &Outcome, kept: &mut Option<Worker>) -> bool {
+        let options = Options { dump: None, pictures: false, ..self.settings.options.clone() };
+        let observed = if self.runner.sanitized {
+            sanitize::run(smaller, self.device(), &options, self.timeout(smaller))
+        } else {
+            let Ok(mut worker) = kept.take().map_or_else(|| self.fresh_worker(), Ok) else { return false };
+            worker.run(&smaller.file, vec![smaller.index], &options);
+            let observed = worker.outcome(self.timeout(smaller));
+            *kept = Some(worker).filter(|worker| !worker.is_spent);
+            observed
+        };
+        let Outcome { status, reason, .. } = settle(smaller, Some(self.device().label()), observed, self.settings);
+        let has_run = reason.is_some_and(|reason| may_depend_on_size(reason) && reason > Reason::Launch);
+        status == Status::Fail && (has_run || reason == original.reason)
+    }
+}
+
+fn may_depend_on_size(reason: Reason) -> bool {
+    !matches!(reason, Reason::UnexpectedPass | Reason::Slowdown | Reason::Denied | Reason::Error)
 }
 
 #[cfg(test)]

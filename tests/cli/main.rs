@@ -14,6 +14,7 @@ mod limits;
 mod manual;
 mod ownership;
 mod python;
+mod ranges;
 mod reports;
 mod running;
 mod shipped;

@@ -36,7 +36,8 @@ pub fn manifest(entry: &Entry, sources: Vec<String>, source: &str) -> String {
         "# The sizes, values and intents below are guesses from the signature.\n\
          description = {entry}\n\n\
          {params}\
-         [matrix]                        # one case for each value; add one that 64 does not divide\n{axis} = [256]\n\n\
+         [matrix]                        # one case for each value\n{axis} = [256]\n\
+         # {axis} = {{ range = [1, 5000] }}   # use this once each output has an `expect`: it tries the sizes where kernels break\n\n\
          [kernel]\nsource = {source}\n# defines = {{ TILE = 16 }}\n{buffers}\n\
          [launch]                        # each parameter takes the buffer or value of its own name\n\
          entry = {entry}\nglobal = {global}\nlocal = {local}\n{args}"

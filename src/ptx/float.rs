@@ -35,7 +35,7 @@ impl Rounding {
     /// Whether it moves an inexact value of this sign away from zero, however small the excess.
     #[inline(always)]
     fn grows(self, negative: bool) -> bool {
-        if negative { self == Self::Down } else { self == Self::Up }
+        negative & (self == Self::Down) | !negative & (self == Self::Up)
     }
 
     pub fn soft(self) -> Round {
@@ -131,14 +131,13 @@ impl Format {
         let exponent = own_exponent.max(self.least_exponent());
         let dropped = (52 - i64::from(self.fraction) + exponent - own_exponent).min(62) as u64;
         let excess = (1 << dropped) - 1;
-        let increment = match rounding {
-            Rounding::Nearest => excess / 2 + (significand >> dropped & 1),
-            Rounding::Away => excess / 2 + 1,
-            _ => excess * u64::from(rounding.grows(negative)),
-        };
+        let is_directed = (rounding != Rounding::Nearest) & (rounding != Rounding::Away);
+        let to_nearest = excess / 2 + (significand >> dropped & 1 | u64::from(rounding == Rounding::Away));
+        let increment =
+            if is_directed { excess & u64::from(rounding.grows(negative)).wrapping_neg() } else { to_nearest };
         let rounded =
             (((exponent - self.least_exponent()) as u64) << self.fraction) + ((significand + increment) >> dropped);
-        let may_overflow = matches!(rounding, Rounding::Nearest | Rounding::Away) | rounding.grows(negative);
+        let may_overflow = !is_directed | rounding.grows(negative);
         let limited = rounded.min(self.largest() + u64::from(may_overflow | value.is_infinite()));
         if value.is_nan() { self.nan() } else { limited | u64::from(negative) << (self.bits() - 1) }
     }
@@ -153,8 +152,11 @@ impl Format {
     #[inline(always)]
     pub fn write(self, value: f64, rounding: Rounding, flush: bool) -> u64 {
         let bits = self.round(value, rounding);
-        let is_tiny = || self.round(value * 2.0, rounding) & self.nan() < 2 << self.fraction;
-        if flush && is_tiny() { bits & self.sign() } else { bits }
+        if flush && self.round(value * 2.0, rounding) & self.nan() < 2 << self.fraction {
+            bits & self.sign()
+        } else {
+            bits
+        }
     }
 }
 

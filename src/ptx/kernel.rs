@@ -137,6 +137,16 @@ pub(super) enum Action {
     Warp(WarpKind, Collective),
 }
 
+impl Action {
+    pub fn targets_mut(&mut self) -> &mut [u32] {
+        match self {
+            Self::Jump(target) => std::slice::from_mut(target),
+            Self::JumpTable(targets) => targets,
+            _ => &mut [],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Guard {
     pub predicate: Operand,
@@ -154,6 +164,8 @@ pub struct Instruction {
     pub(super) action: Action,
     pub(super) location: Option<u32>,
     pub(super) inexact: Inexact,
+    /// Its destinations are scratch columns, which no waiting thread has a value in.
+    pub(super) needs_no_mask: bool,
 }
 
 /// The reasons why a GPU may give other bits than the engine.
@@ -256,7 +268,7 @@ pub struct Kernel {
     pub shared: Vec<SharedArray>,
     pub(super) outline: Arc<Outline>,
     pub(super) presets: Vec<(Preset, Operand)>,
-    /// How many columns come before the first frame.
+    /// How many columns come before the first frame: the presets, and then the scratch columns.
     pub(super) fixed_columns: u32,
     pub(super) locations: Vec<Location>,
     /// Whether one block may see what another does, so that their order matters.

@@ -86,6 +86,7 @@ impl<'a> Decoder<'a, '_> {
             action,
             location: self.statement.location.map(|location| location + self.first_location),
             inexact: self.inexact,
+            needs_no_mask: false,
         });
     }
 
@@ -290,12 +291,7 @@ pub fn decode(linker: &mut Linker, index: usize) -> Result<()> {
 
     let (function, kernel) = (decoder.function, &mut linker.kernel);
     for instruction in &mut kernel.code[first as usize..] {
-        let targets = match &mut instruction.action {
-            Action::Jump(target) => std::slice::from_mut(target),
-            Action::JumpTable(targets) => targets,
-            _ => continue,
-        };
-        targets.iter_mut().for_each(|target| *target = starts[*target as usize]);
+        instruction.action.targets_mut().iter_mut().for_each(|target| *target = starts[*target as usize]);
     }
     kernel.functions[index] = Function { code: first..kernel.code.len() as u32, ..function };
     Ok(())

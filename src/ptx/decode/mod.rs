@@ -8,6 +8,7 @@ mod function;
 mod modifiers;
 mod operands;
 mod optimize;
+mod scratch;
 
 pub use function::{Decoder, Storage};
 pub use operands::Address;

@@ -66,6 +66,13 @@ pub fn function(it: &mut Decoder) -> Result<()> {
         Some(_) if ty == Type::F32 && it.name == "ex2" => {
             map1(move |a: f32| canonical(flushed(exp2(a.into()) as f32, flush)))
         }
+        Some(_) if it.name == "rsqrt" => {
+            map1(move |a: f32| canonical(f64::from(flushed(a, flush)).sqrt().recip() as f32))
+        }
+        Some(_) if ty == Type::F32 => each_thread(move |[a, ..]| {
+            let result = function(flushed(f32::from_bits(a as u32), flush).into());
+            canonical(flushed(result as f32, flush)).to_bits().into()
+        }),
         Some(format) => each_thread(move |bits| {
             each_element(ty, bits, |[a, ..]| format.write(function(format.read(a, flush)), Rounding::Nearest, flush))
         }),

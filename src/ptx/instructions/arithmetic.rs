@@ -136,19 +136,35 @@ impl Operation {
         }
     }
 
-    /// Both halves are computed, whether or not the type is a pair. Each operation is a special case of `fma`.
+    /// A sum or a product as a special case of `fma`, so that one loop serves them all. `C` is `()` for those.
+    #[inline(always)]
+    fn as_fma<C: Value>(self, format: Format, modes: Modes, [a, b, c]: [u32; 3]) -> u32 {
+        let (one, sign, b) = (format.round(1.0, Rounding::Nearest), format.sign(), u64::from(b));
+        let factor = if matches!(self, Self::Add | Self::Subtract) { one } else { b };
+        // Adding this zero changes no product, not even the sign of a zero.
+        let zero = sign * u64::from(modes.rounding != Rounding::Down);
+        let term = if self == Self::Multiply { zero } else { b ^ (sign * u64::from(self == Self::Subtract)) };
+        Self::Fma.narrow(format, modes, [a.into(), factor, if C::WORDS == 0 { term } else { c.into() }, 0]) as u32
+    }
+
+    /// Both halves are computed, whether or not the type is a pair.
     fn nearest_halves<C: Value, const BRAIN: bool>(self) -> Compute {
-        let format = || if BRAIN { BF16 } else { F16 };
-        let (one, sign) = (format().round(1.0, Rounding::Nearest), format().sign());
-        map3(move |a: u32, b: u32, c: C| {
-            let half = |shift: u32| {
-                let [a, b, c] = [u64::from(a >> shift), u64::from(b >> shift), u64::from(c.to_words()[0] >> shift)];
-                let factor = if matches!(self, Self::Add | Self::Subtract) { one } else { b };
-                let term = if self == Self::Multiply { sign } else { b ^ (sign * u64::from(self == Self::Subtract)) };
-                Self::Fma.narrow(format(), Modes::PLAIN, [a, factor, if C::WORDS == 0 { term } else { c }, 0]) as u32
-            };
-            half(0) | half(16) << 16
-        })
+        map3(
+            #[inline(always)]
+            move |a: u32, b: u32, c: C| {
+                let (format, c) = (if BRAIN { BF16 } else { F16 }, c.to_words()[0]);
+                let low = self.as_fma::<C>(format, Modes::PLAIN, [a, b, c]);
+                low | self.as_fma::<C>(format, Modes::PLAIN, [a >> 16, b >> 16, c >> 16]) << 16
+            },
+        )
+    }
+
+    /// The library's `expf` and its kin use directed rounding, so it needs a vector loop too.
+    fn any_single<C: Value>(self, modes: Modes) -> Compute {
+        map3(
+            #[inline(always)]
+            move |a: u32, b: u32, c: C| self.as_fma::<C>(float::F32, modes, [a, b, c.to_words()[0]]),
+        )
     }
 
     pub fn compute(self, ty: Type, modes: Modes) -> Compute {
@@ -159,6 +175,10 @@ impl Operation {
             }
             (Some(float::F32), _) if (Modes { flush: false, ..modes }) == Modes::PLAIN => {
                 self.nearest_single(modes.flush)
+            }
+            (Some(float::F32), true) => self.any_single::<u32>(modes),
+            (Some(float::F32), false) if matches!(self, Self::Add | Self::Subtract | Self::Multiply) => {
+                self.any_single::<()>(modes)
             }
             (Some(F16), false) if modes == Modes::PLAIN => self.nearest_halves::<(), false>(),
             (Some(F16), true) if modes == Modes::PLAIN => self.nearest_halves::<u32, false>(),

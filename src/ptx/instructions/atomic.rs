@@ -1,6 +1,6 @@
 //! `atom` and `red`.
 
-use super::arithmetic::{Modes, Operation, picks_first};
+use super::arithmetic::{Modes, Operation, canonical, flushed, picks_first};
 use super::memory::{ORDERS, SCOPES, cache_hints, plain, vector_length};
 use crate::ptx::decode::Decoder;
 use crate::ptx::error::Result;
@@ -43,9 +43,13 @@ fn update_integer(kind: AtomicKind, ty: Type, old: u64, [value, replacement]: [u
 /// An `f32` sum flushes subnormal numbers in global memory, and keeps them in shared memory.
 fn update_float(kind: AtomicKind, ty: Type, old: u64, value: u64, is_global: bool) -> u64 {
     let Some(format) = Format::of(ty) else { return (f64::from_bits(old) + f64::from_bits(value)).to_bits() };
+    if ty == Type::F32 {
+        let input = |bits: u64| flushed(f32::from_bits(bits as u32), is_global);
+        return canonical(flushed(input(old) + input(value), is_global)).to_bits().into();
+    }
     each_element(ty, [old, value, 0, 0], |bits| {
         if kind == AtomicKind::Add {
-            return Operation::Add.narrow(format, Modes { flush: is_global && ty == Type::F32, ..Modes::PLAIN }, bits);
+            return Operation::Add.narrow(format, Modes::PLAIN, bits);
         }
         let (a, b) = (format.widen(bits[0]), format.widen(bits[1]));
         format.round(if picks_first(a, b, kind == AtomicKind::Min) { a } else { b }, Rounding::Nearest)

@@ -126,6 +126,9 @@ fn integer_to_float(target: Option<Target>, from: Type, modes: Modes) -> Compute
     match (target, from) {
         (Some(target), S32) if target.format == F32 && target.is_plain() => map1(|a: i32| a as f32),
         (Some(target), U32) if target.format == F32 && target.is_plain() => map1(|a: u32| a as f32),
+        (Some(target), _) if target.format == F32 && target.is_plain() => each_thread(move |[a, ..]| {
+            (if from.is_signed() { from.integer(a) as i64 as f32 } else { a as f32 }).to_bits().into()
+        }),
         (Some(target), _) => each_thread(move |[a, ..]| target.write(float::sticky_integer(from.integer(a)))),
         (None, S32) if !modes.saturate => map1(|a: i32| f64::from(a)),
         (None, _) => each_thread(move |[a, ..]| {
@@ -140,6 +143,9 @@ fn between_floats(target: Option<Target>, from: Type, modes: Modes, whole: Optio
     match (format, from, whole) {
         (Some(F32), Type::F32, Some(whole)) if !modes.saturate => {
             map1(move |a: f32| canonical(whole.to_integer(flushed(a, modes.flush).into()) as f32))
+        }
+        (Some(F32), Type::F32, None) if modes.saturate => {
+            map1(move |a: f32| float::saturate(flushed(a, modes.flush).into()) as f32)
         }
         (None, Type::F32, None) if is_plain => map1(|a: f32| f64::from(a)),
         (Some(F32), Type::F64, None) if is_plain => map1(|a: f64| a as f32),

@@ -11,7 +11,9 @@ use crate::ptx::types::Type;
 pub fn copy(it: &mut Decoder, to: Operand, from: Operand) {
     let compute: Compute = Box::new(|registers, instruction, active| {
         let (from, to) = (registers.column(instruction.sources[0]), registers.column(instruction.destinations[0]));
-        for word in 0..instruction.sources[0].words() as usize {
+        let words = instruction.sources[0].words() as usize;
+        // Promoted stack slots may overlap.
+        for word in (0..words).map(|nth| if to > from { words - 1 - nth } else { nth }) {
             registers.copy(from + word, to + word, active);
         }
     });

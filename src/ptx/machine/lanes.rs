@@ -56,8 +56,9 @@ impl Lanes {
     }
 
     /// The first thread, or 0 if there is none.
+    #[inline]
     pub fn leader(&self) -> usize {
-        self.threads().next().unwrap_or(0)
+        self.warps().next().map_or(0, |(warp, mask)| warp * 32 + mask.trailing_zeros() as usize)
     }
 
     pub fn contains(&self, thread: usize) -> bool {

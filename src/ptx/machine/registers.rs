@@ -89,6 +89,25 @@ impl Registers {
         &self.rows[place.index(warp)].0
     }
 
+    #[inline(always)]
+    pub fn row_mut(&mut self, place: Place, warp: usize) -> &mut Row {
+        &mut self.rows[place.index(warp)].0
+    }
+
+    /// A warp's values of an operand of one or two words.
+    pub fn wide_row(&self, operand: Operand, warp: usize) -> [u64; 32] {
+        let high = if operand.bits > 32 { self.place(operand.word(1)) } else { Place::default() };
+        let (low, high) = (self.row_at(self.place(operand), warp), self.row_at(high, warp));
+        std::array::from_fn(|lane| u64::from(low[lane]) | u64::from(high[lane]) << 32)
+    }
+
+    pub fn write_wide_row(&mut self, operand: Operand, warp: usize, mask: u32, values: &[u64; 32]) {
+        for (word, shift) in operand.each_word().zip([0, 32]) {
+            self.write_column(self.column(word), warp, mask, &values.map(|value| (value >> shift) as u32));
+        }
+    }
+
+    #[inline(always)]
     pub fn row_of(&self, column: usize, warp: usize) -> &Row {
         self.row_at(self.places[column], warp)
     }
@@ -155,7 +174,7 @@ impl Registers {
 
     #[inline(always)]
     pub fn write(&mut self, place: Place, warp: usize, mask: u32, values: &Row) {
-        let row = &mut self.rows[place.index(warp)].0;
+        let row = self.row_mut(place, warp);
         if mask == u32::MAX {
             *row = *values;
         } else {
@@ -164,6 +183,12 @@ impl Registers {
                 row[lane] = row[lane] & keep | values[lane] & !keep;
             }
         }
+    }
+
+    /// Writes some lanes of one warp, and keeps the rest of the column.
+    pub fn write_column(&mut self, column: usize, warp: usize, mask: u32, values: &Row) {
+        let place = self.open(column, false);
+        self.write(place, warp, mask, values);
     }
 
     pub fn copy(&mut self, from: usize, to: usize, active: Active) {

@@ -136,7 +136,7 @@ impl Block<'_> {
             self.executed += count;
             let passed;
             let active = match instruction.guard {
-                None => Some(Active { lanes: &group.lanes, whole }),
+                None => Some(Active { lanes: &group.lanes, whole: whole | instruction.needs_no_mask }),
                 Some(guard) if self.registers.is_uniform(guard.predicate) => {
                     let holds = self.registers.get(guard.predicate, 0) != u64::from(guard.negated);
                     holds.then_some(Active { lanes: &group.lanes, whole })

@@ -1,5 +1,6 @@
 //! The memory that one block can reach: its own shared and local memory, and what the launch has.
 
+use super::lanes::lanes_of;
 use super::launch::World;
 use super::registers::Row;
 use crate::ptx::address::ObjectId;
@@ -18,33 +19,49 @@ pub enum Words<'a> {
     Plain(&'a [Cell<u32>]),
 }
 
-/// The first index, if the others follow it one by one.
+/// Half a warp, since tiles of 16 by 16 threads give each half a pattern of its own.
+const HALF: usize = 16;
+
+/// Whether indices go up from the first by `step`.
 #[inline(always)]
-fn run_start(indices: &Row) -> Option<usize> {
-    let strays = (0..32).fold(0, |strays, lane| strays | indices[lane] ^ indices[0].wrapping_add(lane as u32));
-    (strays == 0).then_some(indices[0] as usize)
+fn goes_by(indices: &[u32; HALF], step: u32) -> bool {
+    let expected = |lane: usize| indices[0].wrapping_add(lane as u32 * step);
+    indices[HALF - 1] == expected(HALF - 1)
+        && (0..HALF).fold(0, |strays, lane| strays | indices[lane] ^ expected(lane)) == 0
+}
+
+/// The words that consecutive indices name.
+#[inline(always)]
+fn run<'w, T>(words: &'w [T], indices: &[u32; HALF]) -> Option<&'w [T; HALF]> {
+    if goes_by(indices, 1) { words.get(indices[0] as usize..)?.first_chunk() } else { None }
 }
 
 #[inline(always)]
-fn gather<T>(words: &[T], indices: &Row, get: impl Fn(&T) -> u32) -> Row {
-    let mut row = [0; 32];
-    if let Some(run) = run_start(indices).and_then(|first| words[first..].first_chunk::<32>()) {
-        (0..32).for_each(|lane| row[lane] = get(&run[lane]));
-    } else if let Some(last) = words.len().checked_sub(1) {
-        // The indices are in range. Clamping them shows the compiler that, which spares a branch for each lane.
-        let last = last.min(u32::MAX as usize) as u32;
-        (0..32).for_each(|lane| row[lane] = get(&words[indices[lane].min(last) as usize]));
+fn gather<T>(words: &[T], indices: &Row, mask: u32, row: &mut Row, get: impl Fn(&T) -> u32) {
+    if mask != u32::MAX {
+        return lanes_of(mask).for_each(|lane| row[lane] = get(&words[indices[lane] as usize]));
     }
-    row
+    for (indices, row) in indices.as_chunks::<HALF>().0.iter().zip(row.as_chunks_mut::<HALF>().0) {
+        if let Some(run) = run(words, indices) {
+            *row = run.each_ref().map(&get);
+        } else if goes_by(indices, 0) {
+            *row = [get(&words[indices[0] as usize]); HALF];
+        } else {
+            (0..HALF).for_each(|lane| row[lane] = get(&words[indices[lane] as usize]));
+        }
+    }
 }
 
 #[inline(always)]
 fn scatter<T>(words: &[T], indices: &Row, mask: u32, values: &Row, set: impl Fn(&T, u32)) {
-    let first = run_start(indices).filter(|_| mask == u32::MAX);
-    if let Some(run) = first.and_then(|first| words[first..].first_chunk::<32>()) {
-        (0..32).for_each(|lane| set(&run[lane], values[lane]));
-    } else {
-        super::lanes_of(mask).for_each(|lane| set(&words[indices[lane] as usize], values[lane]));
+    if mask != u32::MAX {
+        return lanes_of(mask).for_each(|lane| set(&words[indices[lane] as usize], values[lane]));
+    }
+    for (indices, &values) in indices.as_chunks::<HALF>().0.iter().zip(values.as_chunks::<HALF>().0) {
+        match run(words, indices) {
+            Some(run) => (0..HALF).for_each(|lane| set(&run[lane], values[lane])),
+            None => (0..HALF).for_each(|lane| set(&words[indices[lane] as usize], values[lane])),
+        }
     }
 }
 
@@ -65,11 +82,12 @@ impl Words<'_> {
         }
     }
 
+    /// Sets the lanes of `mask` in `row`.
     #[inline(always)]
-    pub fn gather(self, indices: &Row) -> Row {
+    pub fn gather(self, indices: &Row, mask: u32, row: &mut Row) {
         match self {
-            Self::Atomic(words) => gather(words, indices, |word| word.load(Relaxed)),
-            Self::Plain(words) => gather(words, indices, Cell::get),
+            Self::Atomic(words) => gather(words, indices, mask, row, |word| word.load(Relaxed)),
+            Self::Plain(words) => gather(words, indices, mask, row, Cell::get),
         }
     }
 

@@ -121,8 +121,7 @@ impl Block<'_> {
         }
         for &(instruction, base, lanes) in sites {
             for (output, column) in exchange.outputs.iter().zip(columns(&instruction.destinations, base)) {
-                let place = self.registers.open(column, false);
-                self.registers.write(place, warp, lanes, output);
+                self.registers.write_column(column, warp, lanes, output);
             }
         }
     }

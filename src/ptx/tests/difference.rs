@@ -20,17 +20,17 @@ impl<'de> Deserialize<'de> for Bytes {
 }
 
 #[derive(Deserialize)]
-struct Bundle {
+pub struct Bundle {
     kernel: String,
     block: u32,
     tables: HashMap<String, Bytes>,
-    cases: Vec<Case>,
+    pub cases: Vec<Case>,
 }
 
 #[derive(Deserialize)]
-struct Case {
+pub struct Case {
     name: String,
-    body: String,
+    pub body: String,
     tables: Vec<String>,
     width: usize,
     blocks: u32,
@@ -98,8 +98,18 @@ impl Bound {
 }
 
 impl Bundle {
+    pub fn load() -> Self {
+        let path = std::env::var_os("KERNCASE_PTX_BUNDLE").unwrap_or(COMPACT.into());
+        serde_json::from_slice(&zstd::decode_all(std::fs::File::open(path).unwrap()).unwrap()).unwrap()
+    }
+
+    /// A module whose kernel `NAME` has this body.
+    pub fn text(&self, body: &str) -> String {
+        self.kernel.replace("BODY", body)
+    }
+
     fn run(&self, case: &Case) -> Result<Vec<u8>, Box<dyn Error>> {
-        let kernel = Module::parse(&self.kernel.replace("BODY", &case.body))?.kernel("NAME")?;
+        let kernel = Module::parse(&self.text(&case.body))?.kernel("NAME")?;
         let (mut memory, mut arguments) = (Memory::default(), [0; 6]);
         let upload = |memory: &mut Memory, name: &String| {
             let address = memory.allocate(name, self.tables[name].0.len())?;
@@ -154,9 +164,7 @@ impl Bundle {
 
 #[test]
 fn every_form_gives_what_an_h100_gave() {
-    let path = std::env::var_os("KERNCASE_PTX_BUNDLE").unwrap_or(COMPACT.into());
-    let json = zstd::decode_all(std::fs::File::open(path).unwrap()).unwrap();
-    let bundle: Bundle = serde_json::from_slice(&json).unwrap();
+    let bundle = Bundle::load();
     assert!(bundle.cases.len() > 3000);
     let describe = |case: &Case| Some(format!("{}: {}", case.name, bundle.difference(case)?));
     let differences: Vec<_> = bundle.cases.par_iter().filter_map(describe).collect();

@@ -168,6 +168,29 @@ pub struct Instruction {
     pub(super) needs_no_mask: bool,
 }
 
+/// Where the threads that run an instruction go next. Those that fail its guard go on to the next one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control<'a> {
+    Next,
+    Jump(&'a [u32]),
+    /// With no function, the call is through a pointer.
+    Call(Option<u32>),
+    /// A return or an exit.
+    Leave,
+}
+
+impl Instruction {
+    pub fn control(&self) -> Control<'_> {
+        match &self.action {
+            Action::Jump(target) => Control::Jump(std::slice::from_ref(target)),
+            Action::JumpTable(targets) => Control::Jump(targets),
+            Action::Call(function) => Control::Call(*function),
+            Action::Return | Action::Exit => Control::Leave,
+            _ => Control::Next,
+        }
+    }
+}
+
 /// The reasons why a GPU may give other bits than the engine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Inexact {

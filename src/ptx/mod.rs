@@ -39,12 +39,14 @@ pub use error::{Error, Fault, FaultKind, Position, Wait};
 pub use fatbin::{FatbinError, ptx_of_fatbin};
 pub use image::{Addressing, Channel, Image, Sampler};
 pub use instructions::opencl::{ChannelOrder, WorkItems, image_argument, sampler_argument};
-pub use kernel::{Flow, Frame, Function, Guard, Inexact, Instruction, Kernel, Operand, SharedArray, Source, WarpKind};
+pub use kernel::{
+    Control, Flow, Frame, Function, Guard, Inexact, Instruction, Kernel, Operand, SharedArray, Source, WarpKind,
+};
 pub use machine::{Lanes, Launch, Options, Report, Row, Trouble, lanes_of, limits};
 pub use memory::Memory;
 pub use module::{Entry, Module, Parameter, Variable};
 pub use observer::{
-    Access, AccessKind, Arrival, AtomicKind, Event, MbarrierKind, Object, Observer, Order, Scope, Step,
+    Access, AccessKind, Arrival, AtomicKind, Course, Event, MbarrierKind, Object, Observer, Order, Scope, Step,
 };
 pub use types::{Space, Type};
 

@@ -17,7 +17,9 @@ pub trait Observer {
     fn block_ended(&mut self, _block: u64) {}
 
     /// Called before each instruction takes effect, also when its guard leaves no lane.
-    fn step(&mut self, _step: &Step) {}
+    fn step(&mut self, _step: &Step) -> Course {
+        Course::Continue
+    }
 
     /// Called after [`Self::step`] for the same instruction, and before the event changes memory or registers.
     fn event(&mut self, step: &Step, event: &Event);
@@ -27,11 +29,16 @@ pub trait Observer {
     fn forgives(&self) -> bool {
         true
     }
+}
 
-    /// Asked now and then. If true, the launch ends as cancelled.
-    fn wants_to_stop(&self) -> bool {
-        false
-    }
+/// What an observer wants to happen in place of a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Course {
+    Continue,
+    /// The block ends here, as if it were never scheduled again. Other blocks go on.
+    DropBlock,
+    /// The launch ends as cancelled.
+    EndLaunch,
 }
 
 /// Some threads of one block at one instruction.

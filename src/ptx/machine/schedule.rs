@@ -8,7 +8,7 @@ use super::lanes::{Active, Lanes};
 use crate::ptx::address::{self, WINDOW_SLOTS};
 use crate::ptx::error::{FaultKind, Wait};
 use crate::ptx::kernel::{Action, Frame, Instruction, Operand};
-use crate::ptx::observer::{Arrival, Event};
+use crate::ptx::observer::{Arrival, Course, Event};
 use std::cmp::Ordering;
 use std::hash::Hash;
 use std::rc::Rc;
@@ -149,7 +149,11 @@ impl Block<'_> {
             if let Some(watch) = self.watch {
                 let none = Lanes::default();
                 let lanes = active.map_or(&none, |active| active.lanes);
-                watch.with(&mut |observer| observer.step(&self.step(lanes)));
+                let mut course = Course::Continue;
+                watch.with(&mut |observer| course = observer.step(&self.step(lanes)));
+                if course != Course::Continue {
+                    return self.leave(course);
+                }
             }
             let mut target = group.id + 1;
             match active.map_or(Ok(Next::Continue), |active| self.execute(instruction, active, &mut target))? {
@@ -190,6 +194,16 @@ impl Block<'_> {
             self.make_ready(group);
             return Ok(());
         }
+    }
+
+    /// Forgets all threads of the block, at an observer's wish.
+    #[cold]
+    fn leave(&mut self, course: Course) -> Result<(), Trouble> {
+        self.live = Lanes::default();
+        self.ready.clear();
+        self.yielded.clear();
+        self.warp_waiters.clear();
+        if course == Course::EndLaunch { Err(Trouble::new(0, FaultKind::Cancelled)) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -355,9 +369,7 @@ impl Block<'_> {
     #[cold]
     fn account(&mut self) -> Result<(), Trouble> {
         let fresh = self.executed - std::mem::replace(&mut self.reported, self.executed);
-        let mut stop = false;
-        self.watch.inspect(|watch| watch.with(&mut |observer| stop = observer.wants_to_stop()));
-        let left = if stop { Err(FaultKind::Cancelled) } else { self.world.account(fresh, self.index) };
+        let left = self.world.account(fresh, self.index);
         let left = left.map_err(|kind| Trouble::new(self.live.leader(), kind))?;
         self.next_pulse = self.executed + left.min(PULSE) + 1;
         Ok(())

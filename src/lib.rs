@@ -40,4 +40,4 @@ mod source;
 pub use data::Api;
 pub use harness::harness;
 pub use library::{Cases, Results};
-pub use outcome::{Outcome, Reason, Status};
+pub use outcome::{Checked, Outcome, Reason, Status};

@@ -57,6 +57,10 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Those that the checker finds.
+    pub(crate) const FINDINGS: [Self; 5] =
+        [Self::Race, Self::OutOfBounds, Self::Uninitialized, Self::Misaligned, Self::Barrier];
+
     /// Those that an `xfail` can name.
     pub(crate) const EXCUSABLE: [Self; 17] = [
         Self::Build,
@@ -129,6 +133,28 @@ pub enum Status {
     Invalid,
 }
 
+/// How much of a case the checker ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Checked {
+    /// Every thread of every launch.
+    All,
+    /// Chosen groups, or the first launches.
+    Part,
+    /// See [`Outcome::unchecked`].
+    None,
+}
+
+/// A fault that the checker saw.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub reason: Reason,
+    pub message: String,
+    pub location: Option<String>,
+    pub buffer: Option<String>,
+    pub index: Option<usize>,
+}
+
 /// The result of one case on one device. It is also a line of `--format json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -158,6 +184,21 @@ pub struct Outcome {
     /// The id that the case has with those values.
     #[serde(skip)]
     pub(crate) smallest_id: String,
+    /// The `file:line` of the checker's first finding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    /// How much of the case the checker ran. Absent if there was no launch to check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked: Option<Checked>,
+    /// Why the checker ran none of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchecked: Option<String>,
+    /// What the checker found that no `allow` accepts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) findings: Vec<Finding>,
+    /// The part of `seconds` that does not count towards the timeout.
+    #[serde(skip)]
+    pub(crate) waited_for_checker: Duration,
     /// The file that holds the whole log of a failed build. Cases that share the build name the same one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<PathBuf>,
@@ -220,13 +261,14 @@ pub enum Phase {
     Filling,
     Running,
     Judging,
+    Checking,
     Timing,
 }
 
 impl Phase {
     /// The phase whose `as u8` is `byte`.
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Python, Self::Building, Self::Filling, Self::Running, Self::Judging, Self::Timing]
+        [Self::Python, Self::Building, Self::Filling, Self::Running, Self::Judging, Self::Checking, Self::Timing]
             .into_iter()
             .find(|&it| it as u8 == byte)
     }
@@ -241,6 +283,7 @@ impl fmt::Display for Phase {
             Self::Filling => "filling the buffers",
             Self::Running => "running the kernel",
             Self::Judging => "judging the results",
+            Self::Checking => "waiting for the checker",
             Self::Timing => "timing the kernel",
         })
     }

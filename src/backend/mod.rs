@@ -4,6 +4,7 @@
 mod cuda;
 mod cuda_calls;
 mod device;
+#[allow(dead_code)]
 pub mod engine;
 mod opencl;
 mod pool;

@@ -82,6 +82,8 @@ pub fn main(args: &Args) -> Result<Exit> {
 
 fn run_on(runner: &Runner, plan: &Plan, device: &Device, folder: &Path) -> Outcome {
     let mut settings = Settings { device: Some(device.label()), ..Settings::default() };
+    // A race is one reason to compare two devices, so it must not stop the comparison.
+    settings.options.checker = Some(crate::manifest::CheckerMode::Off);
     (settings.options.update, settings.options.dump) = (Update::Nothing, Some(folder.to_owned()));
     let mut last = Outcome::default();
     runner.run(&runner.assign(plan, &settings), &settings, &mut |outcome| last = outcome);

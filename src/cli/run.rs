@@ -4,12 +4,14 @@ use super::output::Reports;
 use super::select::Architecture;
 use super::select::{Deny, Select};
 use super::{Exit, last_failed, nothing_ran, watch};
+use crate::manifest::CheckerMode;
 use crate::outcome::{Outcome, ShardMark};
 use crate::problem::counted;
 use crate::report::{Format, Human, Summary, json_line, print_error, print_line};
 use crate::runner::shard::Shard;
 use crate::runner::{Plan, Runner, Selection, Settings};
 use anyhow::{Result, bail};
+use clap::ValueEnum;
 use std::collections::{BTreeSet, HashSet};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -52,6 +54,9 @@ struct Running {
     /// Run each case N times, and fail it if a result changes
     #[arg(long, value_name = "N")]
     repeat: Option<NonZeroUsize>,
+    /// How much of each case is checked for races and stray accesses [default: sample]
+    #[arg(long, value_enum, ignore_case = true)]
+    checker: Option<CheckerMode>,
     /// Run under Oclgrind or compute-sanitizer, and fail a case on any finding
     #[arg(long)]
     sanitize: bool,
@@ -138,6 +143,7 @@ impl Args {
         settings.options.is_watched = self.running.watch;
         settings.options.dump = self.reporting.dump.clone();
         settings.architecture = self.running.architecture.number;
+        settings.options.checker = self.running.checker;
         settings.deny = self.deny.deny.clone();
         settings
     }
@@ -151,6 +157,11 @@ impl Args {
         self.select.set.iter().for_each(|it| option("--set", &format!("{}={}", it.name, it.value)));
         self.running.architecture.number.iter().for_each(|number| option("--arch", &format!("sm_{number}")));
         outcome.smallest.iter().for_each(|(name, value)| option("--set", &format!("{name}={value}")));
+        self.running
+            .checker
+            .and_then(|mode| mode.to_possible_value())
+            .iter()
+            .for_each(|it| option("--checker", it.get_name()));
         self.running.repeat.iter().for_each(|count| option("--repeat", &count.to_string()));
         self.deny.deny.iter().for_each(|denial| option("--deny", &denial.to_string()));
         words.extend(self.running.sanitize.then(|| "--sanitize".into()));

@@ -5,7 +5,6 @@
 //! [`clang`] compiles OpenCL C too.
 
 mod cached;
-#[allow(dead_code)]
 pub mod clang;
 pub mod cuda;
 mod headers;

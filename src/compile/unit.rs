@@ -60,10 +60,10 @@ impl Unit {
         Ok(Self { bytes, headers, digest: digest.digest128() })
     }
 
-    /// The cache key under one compiler with its settings.
+    /// The cache key under one compiler with its settings, and under this very kerncase.
     pub fn key(&self, compiler: impl Hash) -> u128 {
         let mut digest = Xxh3Default::new();
-        (self.digest, env!("CARGO_PKG_VERSION"), compiler).hash(&mut digest);
+        (self.digest, env!("KERNCASE_SOURCE_DIGEST"), compiler).hash(&mut digest);
         digest.digest128()
     }
 

@@ -6,6 +6,7 @@
 
 mod bench;
 mod buffers;
+mod checking;
 mod dump;
 mod geometry;
 mod idle;
@@ -16,21 +17,24 @@ mod snapshots;
 
 pub use crate::judge::{differences, validate};
 pub use bench::BenchOptions;
+pub use checking::PATIENCE as CHECKER_PATIENCE;
 pub use dump::read_dump;
 
 use crate::backend::{Backend, Device};
 use crate::contents::{Filling, Inputs};
 use crate::judge::Judge;
-use crate::manifest::Case;
 use crate::manifest::case::Launch;
+use crate::manifest::{Case, CheckerMode};
 use crate::outcome::{Failure, Outcome, Phase, Reason, Status, Stop};
 use crate::snapshot::Update;
 use buffers::DeviceBuffers;
+use checking::Checking;
 use passes::Passes;
 use program::Prepared;
 use serde::{Deserialize, Serialize};
 use snapshots::Snapshots;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 
 /// How to run cases, beyond what their manifests say.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,6 +46,10 @@ pub struct Options {
     pub sanitized: bool,
     /// Build each case and check its arguments, and launch nothing.
     pub only_build: bool,
+    /// In place of the project's setting.
+    pub checker: Option<CheckerMode>,
+    /// Have the checker run each case, and launch nothing on the device.
+    pub only_check: bool,
     /// Run this many times in all, and fail if a result changes.
     pub repeat: usize,
     pub dump: Option<PathBuf>,
@@ -49,6 +57,14 @@ pub struct Options {
     /// Outcomes tell which files Python has read.
     pub is_watched: bool,
     pub bench: Option<BenchOptions>,
+}
+
+impl Options {
+    pub fn checker_mode(&self, case: &Case) -> CheckerMode {
+        // A sanitizer is a second opinion, which the checker must not get ahead of.
+        let by_default = if self.sanitized { CheckerMode::Off } else { case.file.project.checker };
+        self.checker.unwrap_or(by_default)
+    }
 }
 
 /// Runs one case, and tells `enter` of each phase as it begins.
@@ -62,19 +78,24 @@ pub fn execute(
     enter(Phase::Building);
     let ended = match program::prepare(&mut case, backend, device, options) {
         Ok(Prepared::NothingToLaunch) => Ok(Outcome::new(Status::Pass, "")),
-        Ok(Prepared::Launches(launches)) => run(&case, &launches, backend, device, options, enter),
+        Ok(Prepared::Launches(launches)) => run_and_check(&case, &launches, backend, device, options, enter),
         Err(stop) => Err(stop),
     };
     backend.release();
-    if ended.is_err() && options.update != Update::Nothing {
-        snapshots::withdraw_stale(&case, device);
-    }
-    let mut outcome = ended.unwrap_or_else(|stop| outcome_of(stop, &case));
+    let mut outcome = ended.unwrap_or_else(|stop| stopped(stop, &case, device, options));
     if let (Some(Reason::Mismatch | Reason::SnapshotChanged), Some(why)) = (outcome.reason, backend.inexactness()) {
         outcome.message += &format!("\n{why}");
     }
     outcome.warnings.append(&mut case.warnings);
     outcome
+}
+
+/// A case that did not get to its end leaves no pending snapshot of older code behind.
+fn stopped(stop: Stop, case: &Case, device: &Device, options: &Options) -> Outcome {
+    if options.update != Update::Nothing {
+        snapshots::withdraw_stale(case, device);
+    }
+    outcome_of(stop, case)
 }
 
 pub fn outcome_of(stop: Stop, case: &Case) -> Outcome {
@@ -86,7 +107,8 @@ pub fn outcome_of(stop: Stop, case: &Case) -> Outcome {
     }
 }
 
-fn run(
+/// The checker works on another thread while the device does.
+fn run_and_check(
     case: &Case,
     launches: &[Launch],
     backend: &mut dyn Backend,
@@ -94,13 +116,45 @@ fn run(
     options: &Options,
     enter: &dyn Fn(Phase),
 ) -> Result<Outcome, Stop> {
-    // Prepare.
     enter(Phase::Filling);
     let buffers = DeviceBuffers::allocate(case, backend, device, options.sanitized)?;
-    let inputs = Inputs::new(case)?;
-    let mut judge = Judge::new(&inputs)?;
+    let (inputs, cancel) = (&Inputs::new(case)?, &AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let mut checking = Checking::start(scope, checking::Request { inputs, launches, cancel }, device, options);
+        let ran = match options.only_check {
+            true => Ok(Outcome::new(Status::Pass, "")),
+            false => run(inputs, launches, buffers, &mut checking, device, options, enter),
+        };
+        let mut outcome = match ran {
+            Ok(outcome) => outcome,
+            // A finding may tell why the kernel faulted.
+            Err(Stop::Fail(failure)) if failure.reason > Reason::Launch => {
+                stopped(failure.into(), case, device, options)
+            }
+            Err(stop) => {
+                checking.cancel();
+                return Err(stop);
+            }
+        };
+        checking.add_to(&mut outcome, enter);
+        Ok(outcome)
+    })
+}
+
+fn run<'a>(
+    inputs: &'a Inputs<'a>,
+    launches: &'a [Launch],
+    buffers: DeviceBuffers<'a>,
+    checking: &mut Checking,
+    device: &Device,
+    options: &Options,
+    enter: &'a dyn Fn(Phase),
+) -> Result<Outcome, Stop> {
+    // Prepare.
+    let case = inputs.case;
+    let mut judge = Judge::new(inputs)?;
     let mut snapshots = Snapshots::load(case, device, options, &mut judge);
-    let mut passes = Passes { inputs: &inputs, launches, buffers, judge, enter };
+    let mut passes = Passes { inputs, launches, buffers, judge, enter };
 
     // Run a pass and judge it.
     let mut verdict = passes.run(Filling::First)?;
@@ -117,20 +171,26 @@ fn run(
     passes.repeat(&mut verdict, &first_results, options.repeat)?;
 
     // Settle.
-    let mut outcome = if verdict.is_sound() {
+    if verdict.is_sound() {
         verdict.refuse_empty_checks()?;
         verdict.warnings.extend(idle::check(case)?);
-        snapshots.settle(&fresh, &mut passes)?
-    } else {
+    }
+    let mut outcome = if !verdict.is_sound() {
         snapshots.withdraw();
         Outcome::of_failures(verdict.failures())
+    } else if checking.has_findings(enter) {
+        // What a faulty kernel gave must not become a snapshot.
+        snapshots.withdraw();
+        return Ok(Outcome { warnings: verdict.warnings, ..Outcome::new(Status::Pass, "") });
+    } else {
+        snapshots.settle(&fresh, &mut passes)?
     };
     if outcome.status == Status::Pass {
         outcome.message = verdict.notes.join("\n");
     }
     if let (Some(bench), Status::Pass) = (&options.bench, outcome.status) {
         enter(Phase::Timing);
-        outcome.timing = bench::time(&inputs, launches, &mut passes.buffers, device, bench)?;
+        outcome.timing = bench::time(inputs, launches, &mut passes.buffers, device, bench)?;
     }
     Ok(Outcome { warnings: verdict.warnings, pictures, ..outcome })
 }

@@ -1,5 +1,6 @@
 //! A checked case for one API: paths found, parameters applied, expressions compiled, bytes laid out.
 
+use super::checker::Allow;
 use super::python::{Call, Needs};
 use super::unbound::Unbound;
 use super::{ManifestFile, Requirement};
@@ -24,6 +25,7 @@ pub struct Case {
     pub timeout: Duration,
     pub requires: Vec<Requirement>,
     pub xfail: Vec<Xfail>,
+    pub allow: Vec<Allow>,
     pub snapshot_per_device: bool,
     pub kernel: Kernel,
     /// If it has snapshots, the kernel of each API, all of which must agree on them.
@@ -70,11 +72,10 @@ impl Xfail {
 
     /// Without a `reason` it covers only what a kernel did wrong in a launch that ran to its end.
     pub fn excuses(&self, device: &str, reason: Reason) -> bool {
-        use Reason::{InputModified, Mismatch, OutOfBounds, Sanitizer, SnapshotChanged, Unstable, Unwritten};
-        let is_wrong_result = matches!(
-            reason,
-            OutOfBounds | InputModified | Unwritten | Mismatch | Sanitizer | Unstable | SnapshotChanged
-        );
+        use Reason::{InputModified, Mismatch, Sanitizer, SnapshotChanged, Unstable, Unwritten};
+        let is_wrong_result =
+            matches!(reason, InputModified | Unwritten | Mismatch | Sanitizer | Unstable | SnapshotChanged)
+                || Reason::FINDINGS.contains(&reason);
         self.applies_to(device) && self.reason.map_or(is_wrong_result, |named| named == reason)
     }
 }

@@ -10,6 +10,8 @@ pub enum Denial {
     Skip,
     /// A case has a warning
     Warning,
+    /// The checker ran none of a case
+    Unchecked,
 }
 
 impl Denial {

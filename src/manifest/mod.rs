@@ -7,6 +7,7 @@
 mod args;
 mod buffers;
 pub mod case;
+mod checker;
 mod checks;
 mod code;
 mod declare;
@@ -40,6 +41,7 @@ mod whole_case;
 
 pub use args::{ADDRESS_MODES, ArgReader, is_kind_of_argument};
 pub use case::Case;
+pub use checker::CheckerMode;
 pub use declare::CHANNEL_ORDERS;
 pub use denial::Denial;
 pub use document::Document;

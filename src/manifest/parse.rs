@@ -10,7 +10,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 /// The top-level keys that are no tables. One that is written below a table's heading falls into that table.
-pub const LOOSE_KEYS: [&str; 7] = ["version", "description", "tags", "timeout", "requires", "xfail", "snapshot"];
+pub const LOOSE_KEYS: [&str; 8] =
+    ["version", "description", "tags", "timeout", "requires", "xfail", "allow", "snapshot"];
 
 pub const MAX_PROBLEMS: usize = 20;
 

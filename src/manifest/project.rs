@@ -1,5 +1,6 @@
 //! Where a manifest's project is, and that project's defaults in `kerncase.toml`.
 
+use super::CheckerMode;
 use super::Denial;
 use super::parse::{self, Damage};
 use super::schema::PerApi;
@@ -27,6 +28,7 @@ pub struct Project {
     /// By [`Api`].
     pub options: [Vec<String>; 2],
     pub deny: Vec<Denial>,
+    pub checker: CheckerMode,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +42,7 @@ struct Config {
     options: Option<At<Form<PerApi>>>,
     #[serde(default)]
     deny: Vec<At<String>>,
+    checker: Option<At<String>>,
 }
 
 /// The root of the manifest at the absolute `path`, and its path under `cases` without `.toml`.
@@ -60,6 +63,11 @@ pub fn duration(text: &At<String>) -> Result<Duration, Problem> {
         Ok(duration) if !duration.is_zero() => Ok(duration),
         _ => Err(Problem::new(&text.span, "a timeout is a time above zero with its unit, such as \"2s\" or \"500ms\"")),
     }
+}
+
+fn checker_mode(word: &At<String>) -> Result<CheckerMode, Problem> {
+    let unknown = |_| Problem::new(&word.span, crate::problem::unknown("`checker`", word, ["sample", "full", "off"]));
+    clap::ValueEnum::from_str(word.trim(), true).map_err(unknown)
 }
 
 /// The options that `form` gives for `api`, each with its place.
@@ -109,6 +117,7 @@ impl Project {
             timeout: config.timeout.as_ref().map(duration).transpose()?,
             include: config.include.iter().map(folder).collect::<Result<_, _>>()?,
             options: [options(Api::OpenCl)?, options(Api::Cuda)?],
+            checker: config.checker.as_ref().map(checker_mode).transpose()?.unwrap_or_default(),
             deny: config.deny.iter().map(denial).collect::<Result<_, _>>()?,
             python: config.python.map(|name| if name.contains('/') { root.join(name) } else { name.into() }),
             device: config.device,

@@ -31,7 +31,7 @@ pub fn case(
     let mut problems = Problems::default();
 
     let mut names = parameters(document, index, device, &mut problems);
-    let Settings { timeout, requires, xfail, snapshot_per_device, goal } =
+    let Settings { timeout, requires, xfail, allow, snapshot_per_device, goal } =
         settings::read(manifest, &names, &file.project, &mut problems);
 
     // Every type and shape comes before any value, since an expression may name any array.
@@ -89,6 +89,7 @@ pub fn case(
         timeout,
         requires,
         xfail,
+        allow,
         snapshot_per_device,
         kernel,
         kernels,

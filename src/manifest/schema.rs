@@ -59,6 +59,8 @@ tables! {
         requires: Many<String>,
         /// Known failures. A pass then fails.
         xfail: Many<Xfail>,
+        /// Findings of the checker that are meant.
+        allow: Many<Allow>,
         /// "shared" (the default) or "per-device".
         snapshot: String,
         /// Numbers, text or expressions.
@@ -97,6 +99,18 @@ tables! {
         reason: String,
         /// Text in the name of the devices on which it fails.
         device: String,
+    }
+
+    /// A kind of finding that is meant.
+    Allow {
+        /// "race", "out-of-bounds", "uninitialized", "misaligned" or "barrier".
+        reason: String,
+        /// Only in this buffer, image or variable.
+        buffer: String,
+        /// Only at this line, as a finding shows it: 12, or "blur.cl:12".
+        line: Plain,
+        /// Why it does no harm.
+        why: String,
     }
 
     /// The program under test.

@@ -2,6 +2,7 @@
 
 use super::Requirement;
 use super::case::{Bench, Goal, Xfail};
+use super::checker::Allow;
 use super::matrix::Axis;
 use super::names::Names;
 use super::problems::{Checked, Problems};
@@ -19,6 +20,7 @@ pub struct Settings {
     pub timeout: Duration,
     pub requires: Vec<Requirement>,
     pub xfail: Vec<Xfail>,
+    pub allow: Vec<Allow>,
     pub snapshot_per_device: bool,
     pub goal: Goal,
 }
@@ -32,6 +34,8 @@ pub fn read(manifest: &Manifest, names: &Names, project: &Project, problems: &mu
         timeout: own_timeout.or(project.timeout).unwrap_or(DEFAULT_TIMEOUT),
         requires: problems.keep_all(requires),
         xfail: problems.keep_all(xfails),
+        allow: problems
+            .keep_all(items(&manifest.allow).into_iter().map(|(table, span)| Allow::read(table, span, names))),
         snapshot_per_device: problems.keep(per_device).flatten().unwrap_or(false),
         goal: manifest.kernel.as_ref().map_or(Goal::Outputs, |kernel| goal(kernel, names, problems)),
     }

@@ -121,6 +121,11 @@ impl Human {
     pub fn summary(&self, summary: &Summary, notes: &[String]) {
         let heading = if summary.exit() == Exit::Success { style("Summary").green() } else { style("Summary").red() };
         print_line(format!("\n{:>12} [{:8.3}s] {summary}", heading.bold(), self.started.elapsed().as_secs_f64()));
+        for (line, label) in
+            summary.coverage().iter().zip(std::iter::once("checked").chain(std::iter::repeat("unchecked")))
+        {
+            print_line(format!("{:>12} {}", style(label).bold(), plain(line)));
+        }
         for (why, count) in &summary.skips {
             print_line(format!("{:>12} {count}: {}", style("skipped").yellow().bold(), plain(why)));
         }

@@ -1,7 +1,7 @@
 //! Counts outcomes, and tells from them how a run ended.
 
 use super::Exit;
-use crate::outcome::{Outcome, Status};
+use crate::outcome::{Checked, Outcome, Status};
 use crate::problem::counted;
 use indexmap::IndexMap;
 use std::fmt;
@@ -16,6 +16,10 @@ pub struct Summary {
     pub skips: IndexMap<String, usize>,
     /// By API and reason: how many cases went without it, although they had a device on another.
     not_run: IndexMap<(String, String), usize>,
+    wholly_checked: usize,
+    partly_checked: usize,
+    /// How many cases the checker left out for each reason.
+    unchecked: IndexMap<String, usize>,
 }
 
 impl Summary {
@@ -28,6 +32,11 @@ impl Summary {
                 Status::Invalid => summary.invalid += 1,
                 Status::Xfail => summary.xfailed += 1,
                 Status::Skip => *summary.skips.entry(outcome.message.clone()).or_default() += 1,
+            }
+            summary.wholly_checked += usize::from(outcome.checked == Some(Checked::All));
+            summary.partly_checked += usize::from(outcome.checked == Some(Checked::Part));
+            if let Some(why) = &outcome.unchecked {
+                *summary.unchecked.entry(why.lines().next().unwrap_or_default().to_owned()).or_default() += 1;
             }
         }
         for (_, api, why) in partly_run(outcomes) {
@@ -45,6 +54,22 @@ impl Summary {
         let note =
             |((api, why), count): (&(_, _), &usize)| format!("{} did not run on {api}: {why}", counted(*count, "case"));
         self.not_run.iter().map(note).collect()
+    }
+
+    /// What the checker covered, and then its commonest reasons for leaving a case out.
+    pub fn coverage(&self) -> Vec<String> {
+        const REASONS_SHOWN: usize = 5;
+        let counts = [
+            (self.wholly_checked, "whole"),
+            (self.partly_checked, "in part"),
+            (self.unchecked.values().sum(), "not at all"),
+        ];
+        let counts: Vec<String> =
+            counts.iter().filter(|(count, _)| *count > 0).map(|(count, how)| format!("{count} {how}")).collect();
+        let mut reasons: Vec<_> = self.unchecked.iter().collect();
+        reasons.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let reasons = reasons.into_iter().take(REASONS_SHOWN).map(|(why, count)| format!("{count}: {why}"));
+        (!counts.is_empty()).then(|| counts.join(", ")).into_iter().chain(reasons).collect()
     }
 
     pub fn exit(&self) -> Exit {

@@ -6,7 +6,7 @@ use super::protocol::{
 };
 use super::settle::Observed;
 use crate::backend::Device;
-use crate::execute::Options;
+use crate::execute::{CHECKER_PATIENCE, Options};
 use crate::manifest::ManifestFile;
 use crate::outcome::{Failure, Outcome, Phase, Reason};
 use crate::{os, snapshot};
@@ -187,28 +187,33 @@ impl Worker {
             Failure::new(Reason::Timeout, format!("it did not end within its timeout of {limit}{doing}"))
         };
         self.cases_run += 1;
-        let mut stopped_in = None;
-        let failure = match self.receive(timeout) {
-            Ok(Reply::Outcome { outcome, is_untidy, is_last }) => {
+        let mut reply = self.receive(timeout);
+        if matches!(reply, Err(Silence::TimedOut)) && Phase::from_byte(self.phase.get()) == Some(Phase::Checking) {
+            reply = self.receive(CHECKER_PATIENCE + timeout);
+        }
+        let failure = match reply {
+            Ok(Reply::Outcome { outcome, waited_for_checker, is_untidy, is_last }) => {
                 (self.is_untidy, self.is_spent) = (is_untidy, is_last);
                 let outranks_timeout = outcome.is_bad() && outcome.reason < Some(Reason::Timeout);
-                if outcome.duration() <= timeout || outranks_timeout {
+                if outcome.duration().saturating_sub(waited_for_checker) <= timeout || outranks_timeout {
                     return Observed::from(*outcome);
                 }
-                too_slow(None)
+                self.is_spent = true;
+                return Outcome { output: outcome.output, seconds: outcome.seconds, ..too_slow(None).into() }.into();
             }
-            Err(Silence::TimedOut) => {
-                stopped_in = Phase::from_byte(self.phase.get());
-                too_slow(stopped_in)
-            }
+            Err(Silence::TimedOut) => too_slow(Phase::from_byte(self.phase.get())),
             Err(Silence::Died(how)) => Failure::new(Reason::Crash, format!("the process that ran it {how}")),
             wrong => Failure::new(Reason::Error, self.complaint(wrong, "running the case")),
         };
         self.is_spent = true;
+        let stopped_in = Phase::from_byte(self.phase.get());
+        let is_timeout = failure.reason == Reason::Timeout;
         let outcome =
             Outcome { output: self.take_output(), seconds: started.elapsed().as_secs_f64(), ..failure.into() };
         Observed {
-            is_outside_kernel: matches!(stopped_in, Some(Phase::Python | Phase::Filling | Phase::Judging)),
+            died_in_kernel: stopped_in == Some(Phase::Running),
+            is_outside_kernel: is_timeout
+                && matches!(stopped_in, Some(Phase::Python | Phase::Filling | Phase::Judging | Phase::Checking)),
             ..outcome.into()
         }
     }

@@ -17,6 +17,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Its value is a [`Summons`] in JSON.
 pub const WORKER_VARIABLE: &str = "KERNCASE_WORKER";
@@ -61,7 +62,7 @@ pub enum Request {
     /// Fills the cache with these cases' programs. It has no answer.
     Compile {
         device: Device,
-        run: u64,
+        options: Options,
         files: Vec<(Arc<ManifestFile>, Vec<usize>)>,
     },
 }
@@ -72,6 +73,8 @@ pub enum Reply {
     Done(Result<(), String>),
     Outcome {
         outcome: Box<Outcome>,
+        /// This much of its time does not count towards its timeout.
+        waited_for_checker: Duration,
         /// The worker has something to do on [`Request::Tidy`].
         is_untidy: bool,
         /// The worker exits now, and leaves the rest of the job undone.

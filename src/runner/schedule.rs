@@ -8,6 +8,7 @@ use super::settle::{LoneRerun, Observed, settle};
 use super::{Planned, Runner, Settings, sanitize};
 use crate::backend::{Device, Driver};
 use crate::execute::Options;
+use crate::manifest::CheckerMode;
 use crate::manifest::Override;
 use crate::outcome::{Failure, Outcome, Reason, Status};
 use std::cell::RefCell;
@@ -125,7 +126,7 @@ impl Lane<'_> {
         let of_file = |cases: &[&Planned]| (cases[0].file.clone(), cases.iter().map(|case| case.index).collect());
         let files = cases.chunk_by(|a, b| Arc::ptr_eq(&a.file, &b.file)).map(of_file).collect();
         let worker = Worker::start(Role::Compile, None).ok()?;
-        worker.send(&Request::Compile { device: device.clone(), run: options.run, files });
+        worker.send(&Request::Compile { device: device.clone(), options: options.clone(), files });
         Some(worker)
     }
 }
@@ -196,6 +197,9 @@ impl<'a> Feeder<'a> {
                 if observed.outcome.reason == Some(Reason::Crash) && earlier_cases > 0 {
                     observed.lone_rerun = self.run_alone(case, earlier_cases);
                 }
+                if observed.died_in_kernel {
+                    self.check_apart(case, &mut observed.outcome);
+                }
                 self.report(case, observed);
                 return done;
             }
@@ -203,6 +207,20 @@ impl<'a> Feeder<'a> {
         }
         *kept = Some(worker);
         cases.len()
+    }
+
+    /// The checker was lost with the process of a kernel that crashed or hung, just where its finding is most needed.
+    fn check_apart(&self, case: &Planned, outcome: &mut Outcome) {
+        let Ok(mut worker) = self.fresh_worker() else { return };
+        let update = crate::snapshot::Update::Nothing;
+        let mut options = Options { only_check: true, update, ..self.settings.options.clone() };
+        // A whole check of a kernel that hangs would never end.
+        if options.checker.unwrap_or(case.file.project.checker) == CheckerMode::Full {
+            options.checker = Some(CheckerMode::Sample);
+        }
+        worker.run(&case.file, vec![case.index], &options);
+        let Outcome { checked, unchecked, findings, .. } = worker.outcome(self.timeout(case)).outcome;
+        (outcome.checked, outcome.unchecked, outcome.findings) = (checked, unchecked, findings);
     }
 
     /// Runs a case that crashed after others in a process of its own. `None` means that it crashes there too.

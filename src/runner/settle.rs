@@ -3,7 +3,7 @@
 use super::{Planned, Settings};
 use crate::manifest::Denial;
 use crate::manifest::case::Xfail;
-use crate::outcome::{Failure, Outcome, Reason, Status};
+use crate::outcome::{Checked, Failure, Outcome, Reason, Status};
 
 /// What happened to a case on one device.
 pub struct Observed {
@@ -15,6 +15,8 @@ pub struct Observed {
     pub lone_rerun: Option<LoneRerun>,
     /// The failure came about outside the kernel and its build, so no `xfail` can be about it.
     pub is_outside_kernel: bool,
+    /// Its process died, or was stopped, while the kernel ran.
+    pub died_in_kernel: bool,
 }
 
 pub struct LoneRerun {
@@ -26,12 +28,13 @@ pub struct LoneRerun {
 
 impl From<Outcome> for Observed {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, finding: None, lone_rerun: None, is_outside_kernel: false }
+        Self { outcome, finding: None, lone_rerun: None, is_outside_kernel: false, died_in_kernel: false }
     }
 }
 
 pub fn settle(case: &Planned, device: Option<String>, observed: Observed, settings: &Settings) -> Outcome {
-    let Observed { mut outcome, finding, lone_rerun, is_outside_kernel } = observed;
+    let Observed { mut outcome, finding, lone_rerun, is_outside_kernel, .. } = observed;
+    apply_findings(&mut outcome);
     if let Some(finding) = finding {
         // A finding explains more than the wrong result that it led to.
         let Outcome { seconds, output, not_run, .. } = outcome;
@@ -59,11 +62,26 @@ impl LoneRerun {
     }
 }
 
+/// A finding of the checker fails a case that passed, and explains one that did not.
+fn apply_findings(outcome: &mut Outcome) {
+    let Some(first) = outcome.findings.first().cloned() else { return };
+    let told = outcome.findings.iter().map(|finding| finding.message.as_str()).collect::<Vec<_>>().join("\n");
+    outcome.location = first.location;
+    if outcome.status == Status::Pass {
+        fail(outcome, first.reason, told);
+        (outcome.buffer, outcome.index) = (first.buffer, first.index);
+    } else {
+        outcome.message += &format!("\nThe likely cause:\n{told}");
+    }
+}
+
 fn apply_xfail(outcome: &mut Outcome, xfails: &[Xfail], device: &str, settings: &Settings) {
+    let is_wholly_checked = outcome.checked == Some(Checked::All);
     // A pass contradicts an `xfail` only if this run looked for what it names.
     let was_looked_for = |xfail: &&Xfail| match xfail.reason {
         Some(Reason::Build | Reason::Signature) => true,
         _ if settings.options.only_build => false,
+        Some(Reason::Race | Reason::Uninitialized | Reason::Misaligned | Reason::Barrier) => is_wholly_checked,
         Some(Reason::Sanitizer) => settings.options.sanitized,
         Some(Reason::Unstable) => settings.options.repeat > 1,
         _ => true,
@@ -98,6 +116,7 @@ pub fn deny(outcome: &mut Outcome, denied: &[Denial]) {
                 outcome.not_run.iter().map(|(api, why)| format!("it did not run on {api}: {why}")).collect()
             }
             Denial::Warning => outcome.warnings.clone(),
+            Denial::Unchecked => Vec::from_iter(outcome.unchecked.clone()),
         };
         if !found.is_empty() {
             fail(outcome, Reason::Denied, format!("`{denial}` is denied: {}", found.join("\n")));

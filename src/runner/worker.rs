@@ -6,6 +6,7 @@ use super::protocol::{Channel, Job, NO_PHASE, Reply, Request, Role, Summons, WOR
 use crate::backend::{self, Backend, Device};
 use crate::compile::cuda::Recipe;
 use crate::execute::{Options, execute};
+use crate::manifest::CheckerMode;
 use crate::manifest::{Document, ManifestFile};
 use crate::os;
 use crate::outcome::{Failure, Outcome, Phase, Reason, Status};
@@ -79,7 +80,7 @@ fn serve(summons: &Summons) -> io::Result<()> {
                 }
             }
             Request::Tidy => session.tidy()?,
-            Request::Compile { device, run, files } => compile(&device, run, files),
+            Request::Compile { device, options, files } => compile(&device, &options, files),
         }
     }
 }
@@ -120,6 +121,7 @@ impl Session {
             // A sanitizer's log is whole only when its process has ended.
             let is_last = may_be_damaged || options.sanitized;
             self.channel.send(&Reply::Outcome {
+                waited_for_checker: outcome.waited_for_checker,
                 outcome: Box::new(outcome),
                 is_untidy: backend.is_untidy(),
                 is_last,
@@ -158,7 +160,7 @@ fn run(
 }
 
 /// Whatever goes wrong here is met again, and reported, by the worker that runs the case.
-fn compile(device: &Device, run: u64, files: Vec<(Arc<ManifestFile>, Vec<usize>)>) {
+fn compile(device: &Device, options: &Options, files: Vec<(Arc<ManifestFile>, Vec<usize>)>) {
     let cases = files.into_iter().flat_map(|(file, indices)| {
         let document = Document::parse(file).ok();
         indices
@@ -166,5 +168,13 @@ fn compile(device: &Device, run: u64, files: Vec<(Arc<ManifestFile>, Vec<usize>)
             .filter_map(move |index| document.as_ref()?.resolve(index, device.api, Some(device.sizes)).ok())
     });
     // In order, since that is how they will be needed.
-    cases.par_bridge().for_each(|case| drop(Recipe::new(&case, device.architecture, run).and_then(|it| it.module())));
+    let builds = cases.flat_map(|case| {
+        let is_checked = case.kernel.language.is_source() && options.checker_mode(&case) != CheckerMode::Off;
+        let case = Arc::new(case);
+        [(case.clone(), false)].into_iter().chain(is_checked.then_some((case, true)))
+    });
+    builds.par_bridge().for_each(|(case, is_for_checker)| {
+        let recipe = Recipe::new(&case, device.architecture, options.run);
+        drop(recipe.and_then(|it| if is_for_checker { it.debug_module() } else { it.module() }));
+    });
 }

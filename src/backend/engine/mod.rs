@@ -1,6 +1,5 @@
 //! The device `cuda:cpu`: CUDA cases in the PTX engine.
 
-#[allow(dead_code)]
 pub mod opencl;
 mod stage;
 

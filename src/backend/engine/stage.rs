@@ -104,7 +104,6 @@ impl Stage {
         })
     }
 
-    #[allow(dead_code)]
     pub(super) fn channel_order(&self, buffer: usize) -> Option<u32> {
         self.placed[buffer].order
     }

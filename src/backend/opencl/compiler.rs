@@ -11,6 +11,8 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+const ARGUMENT_INFORMATION: &str = " -cl-kernel-arg-info";
+
 /// One kernel's code with its build options.
 pub struct Compiler {
     pub kernel: Kernel,
@@ -28,7 +30,7 @@ impl Compiler {
     pub fn new(kernel: &Kernel, unit: Unit, key: u128) -> Self {
         let (mut options, mut aliased) = (kernel.options.join(" "), Vec::new());
         if kernel.language == Language::OpenClC {
-            options += " -cl-kernel-arg-info";
+            options += ARGUMENT_INFORMATION;
         }
         if unit.headers.is_any_included() {
             // A driver's own cache can miss an edit to a header.
@@ -65,10 +67,19 @@ impl Compiler {
         };
         let mut program =
             created.map_err(|error| Refusal::new(Cause::Source, format!("the driver refuses it: {error}"), ""))?;
-        match self.away_from_stray_headers(|| program.build(&[link.device.id()], &self.options))? {
+        let build = |program: &mut Program, options: &str| {
+            self.away_from_stray_headers(|| program.build(&[link.device.id()], options))
+        };
+        let log = |program: &Program| program.get_build_log(link.device.id()).unwrap_or_default();
+        let mut built = build(&mut program, &self.options)?;
+        // For a kernel with no parameters, NVIDIA's driver writes argument information that it cannot read.
+        if built.is_err() && log(&program).contains("Parsing error near '}'") {
+            built = build(&mut program, &self.options.replace(ARGUMENT_INFORMATION, ""))?;
+        }
+        match built {
             Ok(()) => Ok(program),
             Err(error @ ClError(CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS | CL_INVALID_BINARY)) => {
-                Err(self.refusal(&error, program.get_build_log(link.device.id()).unwrap_or_default()))
+                Err(self.refusal(&error, log(&program)))
             }
             Err(error) => Err(Stop::Error(cannot("run the compiler")(error).to_string())),
         }

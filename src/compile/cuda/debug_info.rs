@@ -171,7 +171,8 @@ impl<'a> Unit<'a> {
             // A static field has no place.
             let Some(offset) = offset_of(&child) else { continue };
             let (declared, count) = self.declared(&child, depth + 1);
-            if child.tag() == gimli::DW_TAG_inheritance {
+            // CUDA 13.0 gives a base class as a field with such a name.
+            if child.tag() == gimli::DW_TAG_inheritance || declared.name.starts_with("__b_") {
                 members.extend(declared.members.into_iter().map(|it| Member { offset: offset + it.offset, ..it }));
             } else if child.has_attr(gimli::DW_AT_bit_size) || declared.name.is_empty() {
                 return None;

@@ -118,7 +118,8 @@ impl Interface {
 
     /// The kernels that a symbol or a C++ name may mean. There are several if it is overloaded.
     pub fn kernels_called(&self, entry: &str) -> Vec<&KernelSymbol> {
-        let name = Name::parse(entry);
+        // A symbol of another build differs in its unnamed namespaces.
+        let name = Name::demangle(entry).unwrap_or_else(|| Name::parse(entry));
         let symbol = self.asked.get(&name.to_string()).and_then(|asked| asked.as_deref().ok()).unwrap_or(entry);
         if let Some(kernel) = self.kernels.iter().find(|kernel| kernel.symbol == symbol) {
             return vec![kernel];

@@ -73,6 +73,21 @@ impl<'a> Recipe<'a> {
         self.unit.key((self.target, entries, compiler, needs_names, self.run))
     }
 
+    pub fn unit(&self) -> &Unit {
+        &self.unit
+    }
+
+    /// Equal for recipes that give the same [`Self::debug_module`], unless only the compiler knows the headers.
+    pub fn debug_key(&self) -> Result<u128, String> {
+        let compilers = compilers(self.kernel.compiler)?;
+        Ok(self.unit.key((compilers, self.target, &self.kernel.entries, self.folders_that_matter())))
+    }
+
+    /// Of source: its plain PTX, with lines.
+    pub fn debug_module(&self) -> Result<Module, Stop> {
+        self.build(Form::Debug)
+    }
+
     /// The module that is launched.
     pub fn module(&self) -> Result<Module, Stop> {
         match self.kernel.language {
@@ -89,7 +104,7 @@ impl<'a> Recipe<'a> {
     /// Only a debug build tells the names of parameters and fields.
     fn module_with_names(&self) -> Result<Module, Stop> {
         let (module, debug) = std::thread::scope(|scope| {
-            let debug = scope.spawn(|| self.build(Form::Debug));
+            let debug = scope.spawn(|| self.debug_module());
             (self.build(Form::Optimized), debug.join().expect("compiling does not panic"))
         });
         let mut module = module?;

@@ -18,9 +18,19 @@ const FIXED: &str = "-x cl -S -o - -target nvptx64-nvidia-nvcl -march=sm_70 -O0 
     -Xclang -fsanitize=array-bounds -Xclang -fsanitize-recover=array-bounds \
     -U__NVPTX__ -U__PTX__ -U__CUDA_ARCH__ -Wno-error=implicit-function-declaration -Wno-error=int-conversion";
 
-fn device_macros(target: &Target, is_c3: bool) -> Vec<String> {
-    let is_offered = |name: &&String| name.starts_with("cl_") || (is_c3 && name.starts_with("__opencl_c_"));
-    let offered: Vec<_> = target.features.iter().filter(is_offered).collect();
+/// What OpenCL C 2.0 always has. Newer versions of clang must be told so.
+const FEATURES_OF_C2: &str = "__opencl_c_generic_address_space __opencl_c_program_scope_global_variables \
+    __opencl_c_work_group_collective_functions __opencl_c_atomic_order_acq_rel __opencl_c_atomic_order_seq_cst \
+    __opencl_c_atomic_scope_device __opencl_c_atomic_scope_all_devices __opencl_c_images __opencl_c_read_write_images";
+
+fn device_macros(target: &Target, standard: &str) -> Vec<String> {
+    let listed = |prefix| target.features.iter().map(String::as_str).filter(move |name| name.starts_with(prefix));
+    let mut offered: Vec<&str> = listed("cl_").collect();
+    match standard {
+        "CL3.0" | "CLC++2021" => offered.extend(listed("__opencl_c_")),
+        "CL2.0" | "CLC++" | "CLC++1.0" => offered.extend(FEATURES_OF_C2.split_whitespace()),
+        _ => {}
+    }
     let switches: String = offered.iter().map(|name| format!(",+{name}")).collect();
     let mut words = vec!["-Xclang".into(), format!("-cl-ext=-all{switches}")];
     // clang defines only the ones that it knows.
@@ -53,7 +63,7 @@ pub fn arguments(kernel: &Kernel, target: &Target) -> Vec<String> {
         // Under C99's rule a plain `inline` function has no body unless it is inlined.
         words.push("-fgnu89-inline".into());
     }
-    words.extend(device_macros(target, standard == "CL3.0" || standard == "CLC++2021"));
+    words.extend(device_macros(target, &standard));
     words.extend(own);
     words
 }

@@ -41,24 +41,36 @@ fn device_macros(target: &Target, standard: &str) -> Vec<String> {
 }
 
 /// Options that only allow optimizations, steer warnings or belong to a vendor are left out.
-fn passed_on(option: String) -> Option<String> {
+fn passed_on(option: String) -> Vec<String> {
     match option.as_str() {
-        "-cl-fast-relaxed-math" => Some("-D__FAST_RELAXED_MATH__=1".into()),
-        "-cl-denorms-are-zero" => Some("-fdenormal-fp-math=preserve-sign".into()),
-        "-cl-single-precision-constant" => Some(option),
+        "-cl-fast-relaxed-math" => vec!["-D__FAST_RELAXED_MATH__=1".into()],
+        "-cl-denorms-are-zero" => vec!["-Xclang".into(), "-fdenormal-fp-math-f32=preserve-sign".into()],
         // Quotes around spaces only keep the word together.
-        _ if option.starts_with("-D") && option.contains(' ') => Some(option.replace('"', "")),
-        _ => ["-D", "-U", "-cl-std="].iter().any(|flag| option.starts_with(flag)).then_some(option),
+        _ if option.starts_with("-D") && option.contains(' ') => vec![option.replace('"', "")],
+        _ if ["-D", "-U", "-cl-std=", "-cl-single-precision-constant"].iter().any(|it| option.starts_with(it)) => {
+            vec![option]
+        }
+        _ => Vec::new(),
     }
 }
 
-pub fn arguments(kernel: &Kernel, target: &Target) -> Vec<String> {
+fn for_version(version: Option<u32>) -> &'static str {
+    match version {
+        // Its quick table of built-in functions has gaps, so it reads the whole header.
+        Some(..=14) => "-cl-no-stdinc -Xclang -finclude-default-header",
+        // Or else an array at the end of a struct has no bounds.
+        _ => "-fstrict-flex-arrays=1",
+    }
+}
+
+pub fn arguments(kernel: &Kernel, target: &Target, version: Option<u32>) -> Vec<String> {
     let read = options::read(&options::words(&kernel.options.join(" ")));
     let others = read.into_iter().filter_map(|it| if let CompilerOption::Other(word) = it { Some(word) } else { None });
-    let mut own: Vec<String> = others.filter_map(passed_on).collect();
+    let mut own: Vec<String> = others.flat_map(passed_on).collect();
     own.insert(0, format!("-cl-std=CL{}.{}", target.default_c / 10, target.default_c % 10));
     let standard = own.iter().rev().find_map(|word| word.strip_prefix("-cl-std=")).unwrap_or_default().to_uppercase();
-    let mut words: Vec<String> = FIXED.split_whitespace().map(str::to_owned).collect();
+    let mut words: Vec<String> =
+        [FIXED, for_version(version)].join(" ").split_whitespace().map(str::to_owned).collect();
     if !standard.contains("++") {
         // Under C99's rule a plain `inline` function has no body unless it is inlined.
         words.push("-fgnu89-inline".into());

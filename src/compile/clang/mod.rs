@@ -49,7 +49,8 @@ impl<'a> Build<'a> {
         if kernel.language != Language::OpenClC {
             return Err(NoPtx::NotSource);
         }
-        let (clang, arguments) = (CLANG.as_ref().ok_or(NoPtx::NoClang)?, arguments::arguments(kernel, target));
+        let clang = CLANG.as_ref().ok_or(NoPtx::NoClang)?;
+        let arguments = arguments::arguments(kernel, target, clang.version);
         let searched = kernel.include.iter().filter(|folder| unit.headers.is_any_included() && folder.path.is_dir());
         let folders: Vec<_> = searched.filter_map(|folder| std::path::absolute(&folder.path).ok()).collect();
         // The PTX names each header by its whole path, so the folders count.

@@ -8,10 +8,12 @@ use std::time::SystemTime;
 /// The first that knows OpenCL C 3.0.
 const OLDEST: u32 = 14;
 
-/// Its size and time stand for its version in cache keys.
+/// Its size and time stand for its build in cache keys.
 #[derive(Hash)]
 pub struct Clang {
     pub path: PathBuf,
+    /// Absent if its headers are not in the usual place.
+    pub version: Option<u32>,
     stamp: (u64, Option<SystemTime>),
 }
 
@@ -26,7 +28,8 @@ pub static CLANG: LazyLock<Option<Clang>> = LazyLock::new(|| match std::env::var
 impl Clang {
     fn at(path: &Path) -> Option<Self> {
         let metadata = path.metadata().ok().filter(|metadata| metadata.is_file())?;
-        Some(Self { path: std::path::absolute(path).ok()?, stamp: (metadata.len(), metadata.modified().ok()) })
+        let version = path.canonicalize().ok()?.ancestors().nth(2).and_then(version_under);
+        Some(Self { version, path: std::path::absolute(path).ok()?, stamp: (metadata.len(), metadata.modified().ok()) })
     }
 }
 

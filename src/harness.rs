@@ -3,14 +3,14 @@
 use crate::library::{denied_by_environment, failures};
 use crate::outcome::{Outcome, Status};
 use crate::report::print_error;
-use crate::runner::{Assignment, Plan, Runner, Selection, Settings, discover, ownership, possible_files};
+use crate::runner::{Assignment, Order, Plan, Runner, Selection, Settings, discover, ownership, possible_files};
 use clap::{ArgAction, CommandFactory, FromArgMatches};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Sender, channel};
 
 /// The name of the test that fails when there is nothing to run.
 const NOTHING_RUNS: &str = "kerncase::some_case_runs";
@@ -39,24 +39,48 @@ pub fn harness() -> ExitCode {
     let jobs = args.test_threads.filter(|&threads| threads > 0);
     let settings = Settings { device: env::var("KERNCASE_DEVICE").ok(), jobs, deny, ..Settings::default() };
 
+    let selection = selection(&args, &filters, &root.join("cases"));
+    let is_nextest = env::var_os("NEXTEST").is_some();
+    let ended = match &selection.ids {
+        Some(_) if is_nextest && !args.ignored => run_one(&args, &filters.texts[0], Order { selection, settings }),
+        _ => {
+            args.skip.push(FILTERED_OUT.into());
+            run_all(args, &filters, &selection, &settings, is_nextest)
+        }
+    };
+    ownership::keep_snapshots([root.as_path()].into_iter());
+    ended
+}
+
+/// nextest has the list of tests already, and asks for one.
+fn run_one(args: &Arguments, id: &str, order: Order) -> ExitCode {
+    let trial = Trial::ignorable_test(id, move || judge(&order.run()?.outcomes, true));
+    libtest_mimic::run(&Arguments { test_threads: Some(1), ..args.clone() }, vec![trial]).exit_code()
+}
+
+fn run_all(
+    args: Arguments,
+    filters: &Filters,
+    selection: &Selection,
+    settings: &Settings,
+    is_nextest: bool,
+) -> ExitCode {
     let runner = Runner::default();
-    let loaded = runner.plan(&selection(&args, &filters, &root.join("cases")));
+    let loaded = runner.plan(selection);
     let load_error = loaded.as_ref().err().map(ToString::to_string);
     let mut plan = loaded.unwrap_or_default();
-    let skips = wholly_skipped(&runner.assign(&plan, &settings));
+    let skips = wholly_skipped(&runner.assign(&plan, settings));
     let nothing_runs = load_error.or_else(|| why_nothing_runs(&plan, &skips));
 
     // Under nextest a skip must be known from the list. Elsewhere a test that ignores itself can give its reason.
-    let is_nextest = env::var_os("NEXTEST").is_some();
     let lists_skips = args.list || args.ignored || is_nextest;
     let filtered_out = || Trial::test(FILTERED_OUT, || Ok(()));
-    args.skip.push(FILTERED_OUT.into());
     let valid = plan.cases.iter().map(|case| (&case.id, filters.take(&case.id)));
     let invalid = plan.invalid.iter().map(|outcome| (&outcome.id, filters.take_invalid(outcome)));
     let (mut trials, mut senders) = (Vec::new(), HashMap::new());
     for (id, is_taken) in valid.chain(invalid) {
         let (sender, receiver) = channel();
-        let trial = Trial::ignorable_test(id, move || judge(&receiver, is_nextest));
+        let trial = Trial::ignorable_test(id, move || judge(&Vec::from_iter(receiver), is_nextest));
         let trial =
             if is_taken { trial.with_ignored_flag(lists_skips && skips.contains_key(id)) } else { filtered_out() };
         if !args.is_filtered_out(&trial) && !args.is_ignored(&trial) && !args.list {
@@ -73,13 +97,11 @@ pub fn harness() -> ExitCode {
     }
 
     plan.retain(|id| senders.contains_key(id));
-    let ended = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         // The cases run as they would from the command line, and each test only waits for its own.
-        scope.spawn(|| run_cases(&runner, &plan, &settings, senders));
+        scope.spawn(|| run_cases(&runner, &plan, settings, senders));
         libtest_mimic::run(&Arguments { test_threads: Some(1), ..args }, trials).exit_code()
-    });
-    ownership::keep_snapshots([root.as_path()].into_iter());
-    ended
+    })
 }
 
 /// The names on the command line, of which a test must match one.
@@ -164,12 +186,11 @@ fn run_cases(runner: &Runner, plan: &Plan, settings: &Settings, mut senders: Has
     });
 }
 
-fn judge(receiver: &Receiver<Outcome>, is_nextest: bool) -> Result<Completion, Failed> {
-    let outcomes: Vec<Outcome> = receiver.iter().collect();
+fn judge(outcomes: &[Outcome], is_nextest: bool) -> Result<Completion, Failed> {
     for warning in outcomes.iter().flat_map(|outcome| &outcome.warnings) {
         print_error(format!("warning: {warning}"));
     }
-    if let Some(message) = failures(&outcomes) {
+    if let Some(message) = failures(outcomes) {
         return Err(message.into());
     }
     match outcomes.iter().find(|outcome| outcome.status != Status::Skip).or(outcomes.first()) {

@@ -4,7 +4,7 @@ use crate::data::Api;
 use crate::manifest::{Denial, Override};
 use crate::outcome::Outcome;
 use crate::report::{Exit, Summary, describe};
-use crate::runner::{Runner, Selection, Settings, ownership};
+use crate::runner::{Order, Selection, Settings, ownership};
 use std::path::PathBuf;
 
 /// Some cases to run, and where.
@@ -52,20 +52,17 @@ impl Cases {
 
     /// Runs the cases in worker processes, so a kernel that crashes or hangs cannot take the test with it.
     pub fn run(&self) -> Results {
-        let (runner, mut outcomes) = (Runner::default(), Vec::new());
-        let error = self.run_on(&runner, &mut outcomes).err();
-        Results { outcomes, error }
+        match self.outcomes() {
+            Ok(outcomes) => Results { outcomes, error: None },
+            Err(why) => Results { outcomes: Vec::new(), error: Some(why) },
+        }
     }
 
-    fn run_on(&self, runner: &Runner, outcomes: &mut Vec<Outcome>) -> Result<(), String> {
+    fn outcomes(&self) -> Result<Vec<Outcome>, String> {
         let settings = Settings { deny: denied_by_environment()?, ..self.settings.clone() };
-        let plan = runner.plan(&self.selection).map_err(|error| error.to_string())?;
-        if let Some(id) = plan.missing_id(&self.selection) {
-            return Err(format!("no case has the id `{id}`"));
-        }
-        runner.run(&runner.assign(&plan, &settings), &settings, &mut |outcome| outcomes.push(outcome));
-        ownership::keep_snapshots(plan.cases.iter().map(|case| case.file.project.root.as_path()));
-        Ok(())
+        let results = Order { selection: self.selection.clone(), settings }.run()?;
+        ownership::keep_snapshots(results.roots.iter().map(PathBuf::as_path));
+        Ok(results.outcomes)
     }
 }
 

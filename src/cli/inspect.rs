@@ -2,12 +2,15 @@
 
 use super::Exit;
 use super::select::{Architecture, Select};
+use crate::compile::{clang, cuda};
 use crate::data::Api;
+use crate::manifest::case::Compiler;
 use crate::problem::counted;
 use crate::report::{Format, Human, Summary, json_line, plain, print_error, print_line};
 use crate::runner::{Plan, Planned, Runner, Selection, Settings};
 use console::style;
 use serde_json::json;
+use std::path::Path;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -118,7 +121,25 @@ pub fn devices(args: &DevicesArgs) -> Exit {
             (Ok(devices), _) => devices.iter().for_each(|device| print_line(describe(device, args.format))),
         }
     }
+    if args.format == Format::Human {
+        print_line("");
+        apis().flat_map(tools).for_each(|(purpose, state)| print_line(format!("{purpose:>20}  {}", plain(&state))));
+    }
     if apis().any(|api| runner.devices(api).is_ok()) { Exit::Success } else { Exit::NothingRan }
+}
+
+/// What building and checking the API's kernels needs beside a driver: where it is, or how to get it.
+fn tools(api: Api) -> Vec<(&'static str, String)> {
+    let found = |name: &str, path: &Path| format!("{name}, {}", path.display());
+    if api == Api::OpenCl {
+        let state = clang::program().map_or_else(|why| format!("missing: {why}"), |path| found("clang", path));
+        return vec![("checking OpenCL", state)];
+    }
+    let state = |compiler: Compiler| match cuda::compilers(Some(compiler)) {
+        Ok((nvrtc, nvcc)) => found(&compiler.to_string(), &nvrtc.or(nvcc).expect("one was asked for").path),
+        Err(why) => format!("missing: {why}"),
+    };
+    vec![("CUDA kernels", state(Compiler::Nvrtc)), ("whole CUDA programs", state(Compiler::Nvcc))]
 }
 
 fn describe(device: &crate::backend::Device, format: Format) -> String {

@@ -4,6 +4,7 @@
 
 mod assign;
 pub mod discover;
+mod host;
 mod ids;
 pub mod ownership;
 mod plan;
@@ -18,6 +19,7 @@ mod smallest;
 mod worker;
 
 pub use assign::Assignment;
+pub use host::Order;
 pub use ids::possible_files;
 pub use plan::{Plan, Planned, Selection};
 pub use settle::deny;
@@ -29,6 +31,7 @@ use crate::manifest::Denial;
 use crate::snapshot::Update;
 use process::Worker;
 use protocol::Role;
+use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -36,7 +39,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 const ENOUGH_TO_SHARE: usize = 32;
 
 /// Where and how to run cases.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     /// Text in a device's name, or `all`.
     pub device: Option<String>,
@@ -71,6 +74,8 @@ impl Default for Settings {
 #[derive(Default)]
 pub struct Runner {
     sanitized: bool,
+    /// Present if all its runs count as one, for what is cached only within a run.
+    run: Option<u64>,
     idle: Mutex<Vec<Worker>>,
     /// By API: how many cases have been seen to need it.
     cases_seen: [AtomicUsize; 2],

@@ -15,6 +15,7 @@ use crate::outcome::{Outcome, Status};
 use crate::snapshot;
 use crate::source::Language;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 /// Which cases to load, and how thoroughly.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
     pub paths: Vec<PathBuf>,
     /// An id must contain one of these.

@@ -17,7 +17,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -66,8 +66,7 @@ impl Worker {
         ours.set_write_timeout(Some(PATIENCE))?;
         let output = os::memory_file("kerncase-output")?;
         fcntl_setfl(&output, OFlags::APPEND)?;
-        // Once the file has been replaced, only this link leads to the same program.
-        let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
+        let program = own_program();
         let mut command = wrapper.map_or(Command::new(&program), |wrap| wrap(&program));
         let phase = os::SharedByte::new()?;
         phase.set(NO_PHASE);
@@ -242,4 +241,9 @@ impl Drop for Worker {
             std::thread::spawn(move || child.wait());
         }
     }
+}
+
+/// Once the file has been replaced, only the link in `/proc` leads to the same program.
+pub fn own_program() -> PathBuf {
+    std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into())
 }

@@ -22,6 +22,9 @@ use std::time::Duration;
 /// Its value is a [`Summons`] in JSON.
 pub const WORKER_VARIABLE: &str = "KERNCASE_WORKER";
 
+/// The same for the [host](super::host) of a run of nextest.
+pub const HOST_VARIABLE: &str = "KERNCASE_HOST";
+
 pub const NO_PHASE: u8 = u8::MAX;
 
 const MOST_OUTPUT: u64 = 64 << 10;

@@ -47,7 +47,11 @@ impl Runner {
         if settings.fail_fast && assignment.settled.iter().any(Outcome::is_bad) {
             return;
         }
-        let options = Options { run: fastrand::u64(..), sanitized: self.sanitized, ..settings.options.clone() };
+        let options = Options {
+            run: self.run.unwrap_or_else(|| fastrand::u64(..)),
+            sanitized: self.sanitized,
+            ..settings.options.clone()
+        };
         let settings = Settings { options, ..settings.clone() };
         // Nothing else may use the machine while a case is timed.
         let at_once = if settings.options.bench.is_some() { 1 } else { assignment.lanes.len().max(1) };

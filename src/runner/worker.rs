@@ -24,6 +24,7 @@ use std::time::Instant;
 os::before_main!(divert);
 
 extern "C" fn divert() {
+    super::host::serve_if_summoned();
     if let Some(summons) = summons() {
         // It fails when the parent has gone, and then there is nobody to tell.
         let _ = serve(&summons);

@@ -51,6 +51,7 @@ fn another_crate_goes_through_the_whole_story() {
     Ran::of(&mut shell).exits(0).says("accepted");
     cargo("test").exits(0);
     cargo("nextest run").exits(0).says("3 passed");
+    the_tests_of_a_nextest_run_share_a_worker_that_ends_with_it(&project, &cargo);
 
     project.edit("cases/deep/a.toml", "[matrix]\nn = [6, 3000]", "requires = 'cl_nothing'\n[matrix]\nn = [3000]");
     cargo("test").exits(0).says("ignored (requires cl_nothing)");
@@ -61,4 +62,24 @@ fn another_crate_goes_through_the_whole_story() {
 
     project.edit("kernels/k.cl", "i == 5", "i == 1");
     cargo("insta test").exits(1).says("mismatch");
+}
+
+/// Each case's `make` command notes the process that started it, which is the worker.
+fn the_tests_of_a_nextest_run_share_a_worker_that_ends_with_it(project: &Project, cargo: &dyn Fn(&str) -> Ran) {
+    let make = r#"make = { run = ['sh', '-c', 'echo $PPID >>../workers; cp ../kernels/k.cl "$0"', '{out}', '{n}'], output = 'cl' }"#;
+    let manifest = doubling("4", EXPECT_DOUBLE).replace("source = \"k.cl\"", make);
+    project.write("cases/made.toml", format!("[matrix]\nn = [1, 2, 3]\n{manifest}"));
+    cargo("nextest run -j 1 made").exits(0).says("3 passed");
+    fs::remove_file(project.path("cases/made.toml")).unwrap();
+    let noted = project.read("workers");
+    let workers: std::collections::HashSet<&str> = noted.lines().collect();
+    assert_eq!((noted.lines().count(), workers.len()), (3, 1));
+    // A process that has ended, and that nobody has reaped, has no command line.
+    let is_alive =
+        || fs::read(format!("/proc/{}/cmdline", noted.lines().next().unwrap())).is_ok_and(|it| !it.is_empty());
+    let has_ended = (0..600).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        !is_alive()
+    });
+    assert!(has_ended);
 }

@@ -31,6 +31,11 @@ pub enum NoPtx {
     Refused(String),
 }
 
+/// Where clang is.
+pub fn program() -> Result<&'static std::path::Path, NoPtx> {
+    CLANG.as_ref().map(|clang| clang.path.as_path()).ok_or(NoPtx::NoClang)
+}
+
 /// A compilation that is planned, and need not take place if all that is wanted is its key.
 pub struct Build<'a> {
     /// Covers all that the PTX depends on.

@@ -1,10 +1,13 @@
 #!/usr/bin/env python3
 """Time kerncase and its peer in turn on each workload, and print the ratios and peak memory.
 
-The peer needs pytest, pytest-xdist and numpy, with pyopencl or cupy; `piglit` needs Debian's package.
+The peer needs pytest, pytest-xdist and numpy, with pyopencl or cupy; `piglit` needs Debian's package, and
+`ml` a GPU and PyTorch.
 Cold: every compiler cache is empty. Warm: the median of the third run and later.
+Edited: warm, but one kernel has changed before each run.
 """
 import argparse
+import os
 import random
 import shutil
 import statistics
@@ -19,10 +22,10 @@ PIGLIT = Path("/usr/lib/x86_64-linux-gnu/piglit")
 
 
 def pytest_pair(args: argparse.Namespace, workload: str, folder: Path, cold: bool) -> tuple[Command, Command]:
-    script = Path(__file__).with_name("workloads.py")
-    subprocess.run([sys.executable, script, workload, args.api, folder, "--seed", str(args.seed)], check=True)
+    script, *words = ["ml.py"] if workload == "ml" else ["workloads.py", workload, args.api]
+    subprocess.run([sys.executable, Path(__file__).with_name(script), *words, folder, "--seed", str(args.seed)], check=True)
     # On many cores a cold suite is where xdist helps the peer.
-    workers = ["-n", "8"] if cold and args.api == "cuda" else ["-p", "no:xdist"]
+    workers = ["-n", "8"] if cold and args.api == "cuda" and workload != "ml" else ["-p", "no:xdist"]
     peer = [sys.executable, "-m", "pytest", "-q", *workers, "test_peer.py"]
     return Command([args.kerncase, "run"], folder, folder / "ours"), Command(peer, folder, folder / "theirs")
 
@@ -41,35 +44,45 @@ def piglit_pair(args: argparse.Namespace, folder: Path, cold: bool) -> tuple[Com
     return ours, Command(peer, folder, folder / "theirs", (0, 123))
 
 
+def edit_a_kernel(folder: Path, number: int) -> None:
+    """Adds code, since a cache may see through a comment."""
+    source = min((folder / "kernels").glob("*.c[lu]"))
+    qualifier = "__device__ " if source.suffix == ".cu" else ""
+    source.write_text(f"{source.read_text()}{qualifier}int edit_{number}(void) {{ return {number}; }}\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("api", choices=["opencl", "cuda"])
     parser.add_argument("rows", nargs="*", default=["one", "suite", "suite:cold", "large", "matmul"],
-                        help="also piglit and piglit:cold")
+                        help="also suite-numpy, ml and piglit; any but piglit may end in :edited, and any in :cold")
     parser.add_argument("--kerncase", type=lambda path: Path(path).resolve(), default="target/release/kerncase")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 30))
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_intermixed_args()
+    os.environ.setdefault("KERNCASE_PYTHON", sys.executable)
     print(f"seed {args.seed}\n\n| Workload | kerncase | Peer | Ratio | Memory | Peer's |\n|---|---|---|---|---|---|")
     for row in args.rows:
-        workload, cold = row.removesuffix(":cold"), row.endswith(":cold")
+        workload, _, state = row.partition(":")
+        cold = state == "cold"
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
             folder = Path(temporary) / "project"
             pair = piglit_pair(args, folder, cold) if workload == "piglit" else pytest_pair(args, workload, folder, cold)
-            memory = ["", ""]
             if not cold:
                 for command in pair:
                     command.seconds()
                 pair[0].seconds()
-                memory = [f"{command.peak_bytes() / 1e9:.2f} GB" for command in pair]
+            memory = [f"{command.peak_bytes() / 1e9:.2f} GB" for command in pair]
             times: list[list[float]] = [[], []]
-            for _ in range(min(args.runs, 3) if cold else args.runs):
+            for run in range(min(args.runs, 3) if cold else args.runs):
+                if state == "edited":
+                    edit_a_kernel(folder, run)
                 for command, seconds in zip(pair, times):
                     if cold:
                         shutil.rmtree(command.caches, ignore_errors=True)
                     seconds.append(command.seconds())
             ours, theirs = map(statistics.median, times)
-            name = f"`{workload}`, {'cold' if cold else 'warm'}"
+            name = f"`{workload}`, {state or 'warm'}"
             print(f"| {name} | {ours:.3f} s | {theirs:.2f} s | {theirs / ours:.1f}× | {' | '.join(memory)} |", flush=True)
 
 

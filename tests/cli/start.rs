@@ -6,7 +6,8 @@ use crate::common::{Project, Ran, checkout};
 fn init_gives_a_passing_case_and_changes_nothing_twice() {
     let project = Project::new();
     project.write(".gitignore", "mine").kerncase("init").exits(0);
-    project.kerncase("run").exits(0).says("2 passed");
+    project.kerncase("run").exits(0);
+    project.kerncase("run --api opencl").exits(0).says("2 passed");
     assert_eq!(project.read(".gitignore"), "mine\n*.snap.new\n*.snap.new.*\n");
     assert_eq!(project.write("kerncase.toml", "").kerncase("init").exits(0).stdout, "next: kerncase run\n");
 }

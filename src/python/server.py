@@ -78,8 +78,9 @@ class Reads:
             self.untold.append({"kind": kind, "name": shown, "stamp": found, "is_installed": is_installed(name)})
 
     def tell(self) -> list[Json]:
+        """Leaves out a file that has come or gone since it was read: it is a library's own cache, or a temporary."""
         told, self.untold = self.untold, []
-        return told
+        return [it for it in told if it["kind"] != "file" or (it["stamp"] is None) == (stamp(it["name"]) is None)]
 
 
 class Folder:

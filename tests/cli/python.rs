@@ -28,9 +28,12 @@ fn copying(x: &str, y: &str, bytes: usize) -> String {
 
 #[test]
 fn a_function_runs_again_exactly_when_something_that_it_read_has_changed() {
-    let code = "import helper
+    let code = "import helper, tempfile
 def twice(x):
     note()
+    with tempfile.TemporaryDirectory() as folder:
+        os.system(f'echo 1 > {folder}/made')
+        open(f'{folder}/made').close()
     extra = float((HERE / 'data.txt').read_text()) + len(os.listdir(HERE / 'more')) + int(os.environ.get('EXTRA', 0))
     return helper.FACTOR * x + extra";
     let project = with_reference(&expecting("twice"), code);

@@ -19,6 +19,9 @@ pub const ADDRESS_MODES: [(&str, Address); 5] = [
     ("none", Address::None),
 ];
 
+/// The size and the alignment of a pointer, a texture or a surface in a struct.
+const HANDLE_BYTES: usize = 8;
+
 /// The key that makes each kind of argument, and the keys that may go with it.
 const KINDS: [(&str, &[&str]); 9] = [
     ("buffer", &["offset", "cast"]),
@@ -128,7 +131,7 @@ impl<'a> ArgReader<'a> {
                     }
                     (Some(_), Api::Cuda) => Arg::Surface(index),
                 };
-                return Ok((arg, 8));
+                return Ok((arg, HANDLE_BYTES));
             }
             Form::Plain(_) => {
                 return Err(Problem::new(span, "a value needs its type, as in { u32 = 5 } or { f32 = 2.5 }"));
@@ -138,15 +141,17 @@ impl<'a> ArgReader<'a> {
         let values = table.values.iter().map(|(name, value)| self.value(name, value));
         let mut values: Vec<_> = values.collect::<Checked<_>>()?;
         let kind = KINDS.iter().find(|(key, _)| keys.contains(key));
-        let stray = kind.and_then(|(key, more)| Some((key, keys.iter().find(|it| it != &key && !more.contains(it))?)));
-        match (kind, stray, values.pop()) {
-            (_, Some((key, stray)), _) => Err(Problem::new(span, format!("`{stray}` does not go with `{key}`"))),
-            (None, _, Some(value)) if keys.is_empty() && values.is_empty() => Ok(value),
-            (Some(("struct", _)), _, None) => self.structure(required(&table.fields, "struct", "this", span)?),
-            (Some((key, _)), _, None) => {
-                let align = if *key == "bytes" { 1 } else { 8 };
-                Ok((self.special(table, span)?, align))
-            }
+        if let Some((key, companions)) = kind
+            && let Some(stray) = keys.iter().find(|other| *other != key && !companions.contains(other))
+        {
+            return Err(Problem::new(span, format!("`{stray}` does not go with `{key}`")));
+        }
+        match (kind.map(|(key, _)| *key), values.pop()) {
+            (None, Some(value)) if keys.is_empty() && values.is_empty() => Ok(value),
+            (Some("struct"), None) => self.structure(required(&table.fields, "struct", "this", span)?),
+            (Some("bytes"), None) => Ok((self.without_buffer(table, span)?, 1)),
+            (Some("local" | "sampler" | "null"), None) => Ok((self.without_buffer(table, span)?, HANDLE_BYTES)),
+            (Some(key), None) => Ok((self.view_of_buffer(key, table, span)?, HANDLE_BYTES)),
             _ => Err(Problem::new(
                 span,
                 "an argument is one thing, such as { f32 = 2.5 }, { local = 1024 } or { buffer = \"x\" }",
@@ -189,8 +194,8 @@ impl<'a> ArgReader<'a> {
         Ok((Arg::Value(whole), layout.align))
     }
 
-    /// Every kind that is neither a typed value nor a struct.
-    fn special(&self, table: &schema::Arg, span: &Span) -> Checked<Arg> {
+    /// Raw bytes, local memory, a sampler or a null pointer.
+    fn without_buffer(&self, table: &schema::Arg, span: &Span) -> Checked<Arg> {
         let problem = |message: &str| Err(Problem::new(span, message));
         let on_cuda = self.api == Api::Cuda;
         if let Some(bytes) = &table.bytes {
@@ -215,14 +220,18 @@ impl<'a> ArgReader<'a> {
                 Ok(Arg::Sampler(sampling))
             };
         }
-        let Some(name) =
-            [&table.buffer, &table.texture, &table.surface, &table.tensor_map].into_iter().flatten().next()
-        else {
-            return if is_set(&table.null) { Ok(Arg::Null) } else { problem("write { null = true }") };
-        };
+        if is_set(&table.null) { Ok(Arg::Null) } else { problem("write { null = true }") }
+    }
+
+    /// A pointer, a texture, a surface or a tensor map, as `kind` says.
+    fn view_of_buffer(&self, kind: &str, table: &schema::Arg, span: &Span) -> Checked<Arg> {
+        let problem = |message: &str| Err(Problem::new(span, message));
+        let on_cuda = self.api == Api::Cuda;
+        let mut names = [&table.buffer, &table.texture, &table.surface, &table.tensor_map].into_iter().flatten();
+        let name = names.next().expect("the key of each of these kinds names a buffer");
         let (index, buffer) = self.target(name)?;
         let texel = buffer.element.filter(|it| it.scalar.size() < 8 && matches!(it.lanes, 1 | 2 | 4));
-        match (buffer.image, table.keys()[0]) {
+        match (buffer.image, kind) {
             (None, "buffer") => {
                 let elements =
                     table.offset.as_ref().map_or(Ok(0), |offset| self.names.integer(offset, &offset.span))?;

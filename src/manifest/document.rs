@@ -244,19 +244,19 @@ impl Document {
 
     /// Whether what one case's kernels and functions leave unread is read by no other's either.
     fn others_take_no_more(&self) -> bool {
-        let keeps_kernel =
-            |own: &Manifest| own.kernel.is_none() && launches::written(&own.launch).iter().all(|it| it.entry.is_none());
+        let own_keys = || self.variants.iter().map(|variant| variant.own.as_deref());
+        let may_change_function =
+            |own: &Manifest| python::is_used_in(own) || (self.base_uses_python && own.buffers.is_some());
+        let may_change_kernel =
+            |own: &Manifest| own.kernel.is_some() || launches::written(&own.launch).iter().any(|it| it.entry.is_some());
+        // A parameter among a template's arguments leaves the names of the kernel's own as they are.
         let is_chosen = |entry: &At<String>| entry.split('<').next().is_some_and(|name| name.contains('{'));
         let launches = self.key(0, |manifest| &manifest.launch);
-        let is_one_kernel = self.apis(0).len() == 1
-            && !launches::written(&launches).iter().filter_map(|launch| launch.entry.as_ref()).any(is_chosen)
-            && self.variants.iter().filter_map(|variant| variant.own.as_deref()).all(keeps_kernel);
-        let mut own_keys = self.variants.iter().map(|variant| variant.own.as_deref());
-        let has_other_functions = own_keys
-            .clone()
-            .flatten()
-            .any(|own| own.buffers.is_some() && self.base_uses_python || python::is_used_in(own));
-        !has_other_functions && (is_one_kernel || !own_keys.any(|own| self.goes_by_name(own)))
+        let has_several_kernels = own_keys().flatten().any(may_change_kernel)
+            || launches::written(&launches).iter().filter_map(|launch| launch.entry.as_ref()).any(is_chosen);
+        let others_may_take_more = own_keys().flatten().any(may_change_function)
+            || (has_several_kernels && own_keys().any(|own| self.goes_by_name(own)));
+        !others_may_take_more
     }
 
     /// The APIs that a case has a source for.

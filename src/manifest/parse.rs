@@ -91,28 +91,30 @@ fn named_cases(cases: &Spanned<DeValue>, damage: &mut Damage) -> Vec<At<Manifest
     manifests
 }
 
-fn note_words(table: &DeTable, words: &mut HashSet<String>) {
-    fn of_text(text: &str, words: &mut HashSet<String>) {
-        words.extend(text.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_owned));
-    }
-    fn of_value(value: &DeValue, words: &mut HashSet<String>) {
+/// Everything in `text` that could be a name.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_')
+}
+
+fn note_words(table: &DeTable, found: &mut HashSet<String>) {
+    fn of_value(value: &DeValue, found: &mut HashSet<String>) {
         match value {
-            DeValue::String(text) => of_text(text, words),
-            DeValue::Array(items) => items.iter().for_each(|item| of_value(item.get_ref(), words)),
-            DeValue::Table(table) => note_words(table, words),
+            DeValue::String(text) => found.extend(words(text).map(str::to_owned)),
+            DeValue::Array(items) => items.iter().for_each(|item| of_value(item.get_ref(), found)),
+            DeValue::Table(table) => note_words(table, found),
             _ => {}
         }
     }
     for (key, value) in table {
         let (key, value): (&str, _) = (key.get_ref(), value.get_ref());
         if key.contains('{') {
-            of_text(key, words);
+            found.extend(words(key).map(str::to_owned));
         }
         // Parameters do not reach inline source. An option under these keys has no semicolon.
         let is_source =
             matches!(key, "opencl" | "cuda") && value.as_str().is_some_and(|text| text.contains([';', '\n']));
         if !is_source && key != "description" {
-            of_value(value, words);
+            of_value(value, found);
         }
     }
 }

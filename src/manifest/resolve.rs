@@ -66,6 +66,9 @@ pub fn case(
     kernel.needs_names = launches::any_goes_by_name(&manifest.launch);
     let sharing = if snapshots.is_empty() { &[] } else { &Api::ALL[..] };
     let kernels = sharing.iter().filter_map(|&api| kernel_for(api).ok()).collect();
+    let mut other_apis =
+        Api::ALL.into_iter().filter(|&other| other != api && code::exists(&manifest.kernel, &names, other));
+    let other_code = other_apis.find_map(|other| Some(kernel.needs_names.then(|| kernel_for(other))?.ok()?.code));
 
     let blamed = manifest.buffers.as_ref().filter(|_| span.is_empty()).map_or(span, |buffers| &buffers.span);
     let python = python::is_used_in(manifest).then(|| Box::new(Needs::new(&names, awaited, problems.deferred)));
@@ -77,6 +80,7 @@ pub fn case(
             names,
             has_cuda,
             usage,
+            other_code,
             taken: HashSet::new(),
             is_first: document.is_first_of_variant(index),
             blamed: blamed.clone(),

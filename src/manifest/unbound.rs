@@ -3,7 +3,7 @@
 //! A case with Python functions comes this way too, since only they tell which of its parameters are read.
 
 use super::args::ArgReader;
-use super::case::{Arg, Case};
+use super::case::{Arg, Case, Code};
 use super::launches::LaunchReader;
 use super::named::Named;
 use super::names::Names;
@@ -23,6 +23,8 @@ pub struct Unbound {
     pub(super) names: Names,
     pub(super) has_cuda: bool,
     pub(super) usage: Usage,
+    /// The code for the other API, if the case has both.
+    pub(super) other_code: Option<Code>,
     /// The parameters that Python functions have taken by name.
     pub(super) taken: HashSet<String>,
     /// Only the first case of a matrix tells the warnings.
@@ -56,7 +58,7 @@ impl Case {
     /// Gives plain `args` to the launches that go by name, and makes the checks that had to wait for them.
     pub fn bind_arguments(&mut self, bind: Bind) -> Result<(), Stop> {
         let Some(unbound) = self.unbound.take() else { return Ok(()) };
-        let Unbound { tables, mut names, has_cuda, usage, mut taken, is_first, blamed } = *unbound;
+        let Unbound { tables, mut names, has_cuda, mut usage, other_code, mut taken, is_first, blamed } = *unbound;
         let (mut stop, mut problems) = (None, Problems::default());
         let mut until_stopped = |launch: &NamedLaunch| match stop {
             Some(_) => Vec::new(),
@@ -72,6 +74,7 @@ impl Case {
             // A function that has not been called may take any parameter.
             return whole_case::check(self, &blamed).map_err(|mut problems| Stop::Invalid(problems.remove(0)));
         }
+        other_code.iter().for_each(|code| usage.allow_for(code, &taken));
         self.warnings = if is_first { usage.warnings(&taken) } else { Vec::new() };
         let whole = whole_case::check(self, &blamed).err().unwrap_or_default();
         let first = problems.into_causes().into_iter().chain(usage.slips(&taken)).chain(whole).next();

@@ -3,10 +3,13 @@
 //! One may be there only to repeat a case, and earns a warning. One that is nearly the name of another is a slip, and
 //! leaves that other at its old value.
 
+use super::case::Code;
 use super::matrix::Matrix;
+use super::parse::words;
 use super::schema::{Table, entries};
 use super::value::{At, Plain};
 use crate::problem::Problem;
+use crate::source::includes;
 use indexmap::IndexSet;
 use std::collections::HashSet;
 
@@ -29,6 +32,30 @@ impl Usage {
         let (mentioned, unmentioned) =
             names.into_iter().cloned().partition(|name| words.contains(name.as_str()) || !is_word(name));
         Self { mentioned, unmentioned, is_certain }
+    }
+
+    /// Spares what the kernel of the case's other API may take. Its text is read only if something is left over.
+    pub fn allow_for(&mut self, other: &Code, taken: &HashSet<String>) {
+        if self.unmentioned.iter().all(|name| taken.contains(name.as_str())) {
+            return;
+        }
+        let text = match other {
+            Code::Inline { text, .. } => Some(text.clone()),
+            Code::Files(paths) => paths.iter().map(|path| std::fs::read_to_string(path).ok()).collect(),
+            Code::Made(_) => None,
+        };
+        // A header of the user's may declare the kernel, or the fields of a struct.
+        let stands_alone = |text: &String| {
+            let includes = includes::find(text.as_bytes());
+            !includes.has_computed && includes.named.iter().all(|include| !include.is_quoted)
+        };
+        match text.filter(stands_alone) {
+            Some(text) => {
+                let in_other: HashSet<&str> = words(&text).collect();
+                self.mentioned.extend(self.unmentioned.extract_if(.., |name| in_other.contains(name.as_str())));
+            }
+            None => self.is_certain = false,
+        }
     }
 
     /// `taken` are the parameters that a kernel has taken by name.

@@ -5,16 +5,15 @@ use super::process::Worker;
 use super::protocol::{Request, Role};
 use super::queue::{Batch, Item, Queue};
 use super::settle::{LoneRerun, Observed, settle};
+use super::smallest::{Searches, may_depend_on_size};
 use super::{Planned, Runner, Settings, sanitize};
 use crate::backend::{Device, Driver};
 use crate::execute::Options;
 use crate::manifest::CheckerMode;
-use crate::manifest::Override;
 use crate::outcome::{Failure, Outcome, Reason, Status};
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 /// Enough cases that a request's cost is shared, and few enough that other workers can take over the rest.
@@ -34,11 +33,8 @@ struct Feeder<'a> {
     outcomes: Sender<Outcome>,
     /// Failures on a `range` axis. Each is reported once the worker is free to search for its smallest values.
     unsearched: RefCell<Vec<(&'a Planned, Outcome)>>,
-    searched: &'a Searched,
+    searches: &'a Searches,
 }
-
-/// By file and family of cases: the smallest failing values found on a lane, and the id that they give.
-type Searched = Mutex<HashMap<(usize, usize), (Vec<i64>, String)>>;
 
 impl Runner {
     /// Gives `report` every outcome, as it comes.
@@ -64,11 +60,11 @@ impl Runner {
         let batch = if settings.fail_fast || self.sanitized { 1 } else { BATCH };
         let queues: &[Queue] = &lanes.iter().map(|lane| lane.queue(batch)).collect::<Vec<_>>();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let searched: Vec<Searched> = lanes.iter().map(|_| Searched::default()).collect();
+        let searches: Vec<Searches> = lanes.iter().map(|_| Searches::default()).collect();
         let mut compilers = Vec::new();
         std::thread::scope(|scope| {
             let (sender, received) = channel();
-            for ((lane, queue), searched) in lanes.iter().zip(queues).zip(&searched) {
+            for ((lane, queue), searches) in lanes.iter().zip(queues).zip(&searches) {
                 let firsts = queue.firsts();
                 for worker in 0..lane.workers(settings, firsts.len(), cores) {
                     let (nth_device, outcomes) = (worker % lane.devices.len(), sender.clone());
@@ -82,7 +78,7 @@ impl Runner {
                         nth_device,
                         outcomes,
                         unsearched: RefCell::default(),
-                        searched,
+                        searches,
                     };
                     scope.spawn(move || feeder.work());
                 }
@@ -255,35 +251,14 @@ impl<'a> Feeder<'a> {
 
     fn report_smallest(&self, kept: &mut Option<Worker>) {
         for (case, mut outcome) in self.unsearched.take() {
-            let ranged = case.ranged.as_ref().expect("only cases with ranges wait");
-            let family = (Arc::as_ptr(&case.file) as usize, ranged.family);
-            let with_values = |values: &[i64]| {
-                let set = |((name, _), value): (&(String, _), &i64)| Override {
-                    name: name.clone(),
-                    value: value.to_string(),
-                };
-                case.with_overrides(&ranged.axes.iter().zip(values).map(set).collect::<Vec<_>>()).ok()
-            };
-            let mut searched = self.searched.lock().unwrap_or_else(PoisonError::into_inner);
-            let is_smaller =
-                |known: &[i64]| ranged.values != known && ranged.values.iter().zip(known).all(|(a, b)| a <= b);
-            if searched.get(&family).is_none_or(|(known, _)| is_smaller(known)) {
-                let values = ranged
-                    .search(&mut |values| with_values(values).is_some_and(|it| self.fails_too(&it, &outcome, kept)));
-                let id = with_values(&values).map_or(case.id.clone(), |smallest| smallest.id);
-                searched.insert(family, (values, id));
-            }
-            let (values, id) = searched[&family].clone();
-            outcome.smallest = ranged.axes.iter().map(|(name, _)| name.clone()).zip(values).collect();
-            outcome.smallest_id = id;
-            let spelt: Vec<String> = outcome.smallest.iter().map(|(name, value)| format!("{name} = {value}")).collect();
-            outcome.message += &format!("\nthe smallest failure found is at {}", spelt.join(", "));
+            let reason = outcome.reason;
+            self.searches.add_smallest(case, &mut outcome, &mut |smaller| self.fails_too(smaller, reason, kept));
             let _ = self.outcomes.send(outcome);
         }
     }
 
-    /// Whether `smaller` shows a fault of its kernel, or else fails for the reason that the `original` did.
-    fn fails_too(&self, smaller: &Planned, original: &Outcome, kept: &mut Option<Worker>) -> bool {
+    /// Whether `smaller` shows a fault of its kernel, or else fails for the `original` reason.
+    fn fails_too(&self, smaller: &Planned, original: Option<Reason>, kept: &mut Option<Worker>) -> bool {
         let options = Options { dump: None, pictures: false, ..self.settings.options.clone() };
         let observed = if self.runner.sanitized {
             sanitize::run(smaller, self.device(), &options, self.timeout(smaller))
@@ -296,12 +271,8 @@ impl<'a> Feeder<'a> {
         };
         let Outcome { status, reason, .. } = settle(smaller, Some(self.device().label()), observed, self.settings);
         let has_run = reason.is_some_and(|reason| may_depend_on_size(reason) && reason > Reason::Launch);
-        status == Status::Fail && (has_run || reason == original.reason)
+        status == Status::Fail && (has_run || reason == original)
     }
-}
-
-fn may_depend_on_size(reason: Reason) -> bool {
-    !matches!(reason, Reason::UnexpectedPass | Reason::Slowdown | Reason::Denied | Reason::Error)
 }
 
 #[cfg(test)]

@@ -3,20 +3,66 @@
 //! Failing is not monotonic: a kernel may fail at 257 and pass at 512. So after the edges and a bisection have found a
 //! small failure, the values below it are tried one by one, for as long as there is time.
 
-use crate::manifest::{Document, Range};
+use super::Planned;
+use crate::manifest::{Document, Override, Range};
+use crate::outcome::{Outcome, Reason};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// When trying values one by one stops, and when the whole search does.
 const SCAN_TIME: Duration = Duration::from_secs(3);
 const TOTAL_TIME: Duration = Duration::from_secs(15);
 
+pub fn may_depend_on_size(reason: Reason) -> bool {
+    !matches!(reason, Reason::UnexpectedPass | Reason::Slowdown | Reason::Denied | Reason::Error)
+}
+
+/// What has been found on one kind of device, by the manifest and the family of cases.
+#[derive(Default)]
+pub struct Searches(Mutex<HashMap<(usize, usize), Found>>);
+
+#[derive(Clone)]
+struct Found {
+    values: Vec<i64>,
+    /// Of the case with those values.
+    id: String,
+}
+
+impl Searches {
+    /// Completes the failed `outcome` of a case with ranges. `fails` runs the case with other values.
+    pub fn add_smallest(&self, case: &Planned, outcome: &mut Outcome, fails: &mut dyn FnMut(&Planned) -> bool) {
+        let ranged = case.ranged.as_ref().expect("it has ranges");
+        let names = || ranged.axes.iter().map(|(name, _)| name.clone());
+        let with_values = |values: &[i64]| {
+            let overrides = names().zip(values).map(|(name, value)| Override { name, value: value.to_string() });
+            case.with_overrides(&overrides.collect::<Vec<_>>()).ok()
+        };
+        let is_below = |known: &Found| {
+            ranged.values != known.values && ranged.values.iter().zip(&known.values).all(|(a, b)| a <= b)
+        };
+
+        let family = (Arc::as_ptr(&case.file) as usize, ranged.family);
+        let mut found = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if found.get(&family).is_none_or(is_below) {
+            let values = ranged.search(&mut |values| with_values(values).is_some_and(|smaller| fails(&smaller)));
+            let id = with_values(&values).map_or(case.id.clone(), |smallest| smallest.id);
+            found.insert(family, Found { values, id });
+        }
+        let Found { values, id } = found[&family].clone();
+        (outcome.smallest, outcome.smallest_id) = (names().zip(values).collect(), id);
+        let spelt: Vec<String> = outcome.smallest.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+        outcome.message += &format!("\nthe smallest failure found is at {}", spelt.join(", "));
+    }
+}
+
 /// A case's place within its `range` axes.
 #[derive(Clone)]
 pub struct Ranged {
-    pub axes: Vec<(String, Range)>,
-    pub values: Vec<i64>,
+    axes: Vec<(String, Range)>,
+    values: Vec<i64>,
     /// The same for cases of one file that differ only in those values. They share one search.
-    pub family: usize,
+    family: usize,
 }
 
 impl Ranged {
@@ -26,7 +72,7 @@ impl Ranged {
     }
 
     /// The smallest values found, given that the case's own fail.
-    pub fn search(&self, fails: &mut dyn FnMut(&[i64]) -> bool) -> Vec<i64> {
+    fn search(&self, fails: &mut dyn FnMut(&[i64]) -> bool) -> Vec<i64> {
         let mut search = Search { fails, best: self.values.clone(), started: Instant::now() };
         // A smaller value on one axis may let another shrink further.
         for strategy in [Search::close_in, Search::scan] {

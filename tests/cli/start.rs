@@ -38,7 +38,9 @@ fn a_new_manifest_runs_as_it_is() {
 fn a_new_manifest_gives_only_the_arguments_that_names_do_not() {
     let kernel = "kernel void k(global const int *n, global int *y, int i, float alpha, uint count, uint size, local int *tile) {
         if (get_global_id(0) < count) y[get_global_id(0)] = n[get_global_id(0)] + i + alpha + size; }";
+    let nested = "typedef struct { struct { int w; } size; float taps[sizeof(int)]; } S; kernel void s(S s, global float *y) { y[get_global_id(0)] = s.size.w + s.taps[3]; }";
     let project = Project::new();
+    project.write("kernels/s.cl", nested).kerncase("new s.cl").exits(0);
     project.write("kernels/k.cl", kernel).kerncase("new k.cl").exits(0);
     assert!(
         project
@@ -46,7 +48,7 @@ fn a_new_manifest_gives_only_the_arguments_that_names_do_not() {
             .ends_with("args = { i = \"i_1\", size = \"count\", tile = { local = \"64 * 8\" } }\n")
     );
     let results = project.kerncase("run --format json").exits(1).results();
-    assert_eq!(results[0]["reason"], "snapshot-new");
+    assert_eq!([&results[0]["reason"], &results[1]["reason"]], ["snapshot-new"; 2]);
 }
 
 #[test]

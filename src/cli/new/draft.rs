@@ -2,21 +2,25 @@
 
 use super::entry::Entry;
 use crate::data::{Scalar, Type};
-use crate::declaration::{Kind, Parameter, Usage};
+use crate::declaration::{Declarations, FieldName, Kind, Parameter, Usage};
 use crate::manifest::LOOSE_KEYS;
 use std::collections::HashSet;
 use toml_edit::{Key, Value};
 
-/// `source` is the text of the kernel's file.
-pub fn manifest(entry: &Entry, sources: Vec<String>, source: &str) -> String {
+const MOST_FIELDS: usize = 200;
+
+/// `source` is the text of the kernel's file, and `declared` what that declares.
+pub fn manifest(entry: &Entry, sources: Vec<String>, source: &str, declared: &Declarations) -> String {
     let parameters = &entry.kernel.parameters;
     let lengths: Vec<&Parameter> = parameters.iter().filter(|it| is_length(it, parameters)).collect();
     let axis = lengths.iter().map(|length| length.name.as_str()).find(|name| is_free_name(name)).unwrap_or("n");
     let mut draft = Draft { source, axis, names: HashSet::from([axis.to_owned()]), ..Draft::default() };
     let mut args = Vec::new();
     for (parameter, tokens) in parameters.iter().zip(&entry.kernel.spelling.types) {
+        let outline = declared.field_names(&parameter.type_name, MOST_FIELDS);
         args.push(match parameter.kind {
             Kind::Value if lengths.contains(&parameter) => Argument::named(parameter, axis),
+            Kind::Value if parameter.fields.is_empty() && !outline.is_empty() => Argument::form(ones(&outline)),
             Kind::Value if parameter.fields.is_empty() => draft.number(parameter, tokens.iter().any(|it| it == "bool")),
             Kind::Value => draft.structure(parameter),
             Kind::Local => Argument::form(format!("{{ local = \"64 * {}\" }}", 4 * type_of(parameter).lanes.max(2))),
@@ -79,6 +83,18 @@ fn by_name(parameters: &[Parameter], args: &[Argument]) -> Option<String> {
     };
     let entries: Vec<String> = parameters.iter().zip(args).filter_map(entry).collect();
     (!entries.is_empty()).then(|| format!("{{ {} }}", entries.join(", ")))
+}
+
+/// For a struct of which only the fields' names are known: 1 suits every number, vector and array.
+fn ones(fields: &[FieldName]) -> String {
+    let entry = |field: &FieldName| {
+        format!(
+            "{} = {}",
+            Key::new(&field.name),
+            if field.fields.is_empty() { "1".into() } else { ones(&field.fields) }
+        )
+    };
+    format!("{{ {} }}", fields.iter().map(entry).collect::<Vec<_>>().join(", "))
 }
 
 fn quoted(text: &str) -> String {

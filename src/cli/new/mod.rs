@@ -6,7 +6,7 @@ mod entry;
 use super::Exit;
 use super::output::write;
 use crate::data::Api;
-use crate::declaration::{self, Kernel};
+use crate::declaration::{self, Declarations, Kernel};
 use crate::manifest::project::{Project, shown, without_mark};
 use crate::report::print_line;
 use crate::runner::discover;
@@ -35,17 +35,18 @@ pub fn main(args: &Args) -> Result<Exit> {
         Some(root.join("kernels").join(&args.kernel)).filter(|path| path.exists() && !args.kernel.exists());
     let path = discover::absolute(&in_kernels.unwrap_or(args.kernel.clone()));
     let source = SourceFile::read(&path, &project)?;
-    let entry = entry::choose(&source.kernels, args.entry.as_deref(), &shown(&path))?;
+    let entry = entry::choose(&source.declared.kernels, args.entry.as_deref(), &shown(&path))?;
 
     let output = args.output.clone().unwrap_or(root.join(format!("cases/{}.toml", entry.kernel.name)));
     let output = discover::absolute(&output);
     ensure!(!output.exists(), "{} exists already; name another file with --output", shown(&output));
     let twin = path.with_extension(if source.api == Api::OpenCl { "cu" } else { "cl" });
-    let is_alike = SourceFile::read(&twin, &project)
-        .is_ok_and(|twin| twin.kernels.iter().any(|it| it.name == entry.text && takes_the_same(it, &entry.kernel)));
+    let is_alike = SourceFile::read(&twin, &project).is_ok_and(|twin| {
+        twin.declared.kernels.iter().any(|it| it.name == entry.text && takes_the_same(it, &entry.kernel))
+    });
     let sources = [&path].into_iter().chain(is_alike.then_some(&twin)).map(|source| reference(source, &output, &root));
 
-    write(&output, &draft::manifest(&entry, sources.collect(), &source.text))?;
+    write(&output, &draft::manifest(&entry, sources.collect(), &source.text, &source.declared))?;
     let file = shlex::try_quote(&shown(&output))?.into_owned();
     print_line(format!(
         "created {}\nnext: check its shapes and launch sizes, which suit an elementwise kernel; then `kerncase run {file}`",
@@ -58,7 +59,7 @@ struct SourceFile {
     api: Api,
     text: String,
     /// Those of its headers too.
-    kernels: Vec<Kernel>,
+    declared: Declarations,
 }
 
 impl SourceFile {
@@ -89,8 +90,8 @@ impl SourceFile {
             }
             text_of(&found).ok()
         };
-        let kernels = declaration::read(&text, language, &macros, &header).kernels;
-        Ok(Self { api, text, kernels })
+        let declared = declaration::read(&text, language, &macros, &header);
+        Ok(Self { api, text, declared })
     }
 }
 

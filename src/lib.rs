@@ -10,7 +10,6 @@
 mod backend;
 mod cache;
 mod capture;
-#[allow(dead_code)]
 mod checker;
 #[doc(hidden)]
 pub mod cli;

@@ -1,6 +1,31 @@
 //! Runs a case in the PTX engine and watches for races, stray accesses, unset values and divergent barriers.
+//!
+//! `run` takes the launches in order, within the budget of `sampling`. The `watcher` observes each, and hands what it
+//! sees to `values`, `access`, `copies` and `barriers`. What they note in `faults` becomes `findings` at the end.
 
+mod access;
+mod barriers;
+mod bits;
+mod bounds;
+mod clock;
+mod code;
+mod copies;
+mod faults;
+mod findings;
+mod marks;
+mod order;
+mod outputs;
+mod private;
+mod races;
 mod report;
+mod run;
+mod sampling;
+mod shadow;
+mod sites;
+mod spot;
+mod values;
+mod watcher;
+mod wording;
 
 pub use report::{Coverage, Report};
 
@@ -23,6 +48,6 @@ pub struct Job<'a> {
 }
 
 /// The same job gives the same report on every machine.
-pub fn check(_job: &Job) -> Report {
-    Report { coverage: Coverage::None("the checker has no analysis".into()), findings: Vec::new() }
+pub fn check(job: &Job) -> Report {
+    run::Run::new(job).map_or_else(Report::unchecked, run::Run::all_launches)
 }

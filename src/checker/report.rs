@@ -38,3 +38,13 @@ pub struct Finding {
     /// The flat index in it, in scalars.
     pub index: Option<usize>,
 }
+
+impl Finding {
+    /// One fault often shows on several lines, as when an array is too short for both its writer and its reader.
+    /// Each is kept, since an `allow` may accept only one of them.
+    pub fn repeats(&self, other: &Self) -> bool {
+        let is_same_subject =
+            self.name == other.name && (self.name.is_some() || self.places.first() == other.places.first());
+        self.reason == other.reason && is_same_subject
+    }
+}

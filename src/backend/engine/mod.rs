@@ -13,7 +13,7 @@ use crate::data::Api;
 use crate::manifest::case::{Arg, Launch};
 use crate::manifest::{Case, DeviceSizes};
 use crate::outcome::{Failure, Reason, Stop};
-use crate::ptx::{self, FatbinError, Fault, FaultKind, Inexact, limits};
+use crate::ptx::{self, FatbinError, Fault, FaultKind, Inexact, Wait, limits};
 use std::io::Write;
 use std::ops::Range;
 use std::rc::Rc;
@@ -106,6 +106,7 @@ fn stop_of(kind: &FaultKind, message: String) -> Stop {
         FaultKind::TooSlow { .. } => {
             Failure::new(Reason::Timeout, format!("{message}; raise its `timeout`, or run it on a GPU")).into()
         }
+        FaultKind::Deadlock(Wait::Barrier | Wait::Warp) => Failure::new(Reason::Barrier, message).into(),
         // A GPU would hang until the timeout.
         FaultKind::Deadlock(_) | FaultKind::Deadline => Failure::new(Reason::Timeout, message).into(),
         _ => Failure::new(Reason::Crash, format!("the kernel faulted: {message}")).into(),

@@ -70,6 +70,7 @@ impl<'a> Checking<'a> {
     fn findings(&mut self, enter: &dyn Fn(Phase)) -> (Vec<Finding>, Vec<bool>) {
         let case = self.case;
         let (mut findings, mut is_used) = (Vec::new(), vec![false; case.allow.len()]);
+        let mut told = Vec::new();
         for found in &self.report(enter).findings {
             let true_place = |(file, line): &(String, u32)| relabel(&format!("{file}:{line}"), &case.kernel);
             let places: Vec<String> = found.places.iter().map(true_place).collect();
@@ -79,13 +80,17 @@ impl<'a> Checking<'a> {
                     (is_allowed, *is_used) = (true, true);
                 }
             }
-            findings.extend((!is_allowed).then(|| Finding {
+            if is_allowed || told.iter().any(|earlier| found.repeats(earlier)) {
+                continue;
+            }
+            told.push(found.clone());
+            findings.push(Finding {
                 reason: found.reason,
                 message: relabel(&found.message, &case.kernel),
                 location: places.into_iter().next(),
                 buffer: found.name.clone(),
                 index: found.index,
-            }));
+            });
         }
         (findings, is_used)
     }

@@ -4,33 +4,43 @@
 //! first variable whose address is taken. So the others move to the front. Those whose address is taken keep their
 //! distances, and the end of each is marked by taking that address too, which tells the checker its bounds.
 
+use crate::compile::cuda::debug_info;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 
 const DEPOT: &str = "__local_depot";
-/// `DW_OP_plus_uconst`
-const PLUS_OFFSET: u64 = 35;
 
-/// By the name of a frame, the offsets at which its variables start.
-fn variable_starts(debug_sections: &str) -> HashMap<&str, Vec<u64>> {
-    let mut starts: HashMap<_, Vec<_>> = HashMap::new();
-    let mut words =
-        debug_sections.split([' ', '\t', '\n', ',']).filter(|word| !word.is_empty() && !word.starts_with('.'));
-    while let Some(depot) = words.find(|word| word.starts_with(DEPOT)) {
-        let mut bytes = words.clone().map_while(|word| word.parse::<u64>().ok());
-        if bytes.next() != Some(PLUS_OFFSET) {
-            continue;
-        }
-        let mut offset = 0;
-        for (byte, shift) in bytes.zip((0..63).step_by(7)) {
-            offset |= (byte & 0x7f) << shift;
-            if byte < 0x80 {
-                break;
-            }
-        }
-        starts.entry(depot).or_default().push(offset);
-    }
-    starts
+/// By the name of a frame, the offsets at which its variables start and end.
+type Borders = HashMap<String, Vec<u64>>;
+
+fn borders(debug_sections: &str) -> Borders {
+    /// `DW_OP_addr` and `DW_OP_plus_uconst`
+    const ADDRESS: u8 = 3;
+    const PLUS: u8 = 35;
+    let mut borders = Borders::new();
+    // A variable's place is its frame's name plus an offset. The name becomes a number: a 1, and then the frame's own.
+    debug_info::each_entry(&debug_sections.replace(DEPOT, "1"), |unit, entry| {
+        let Some(place) = entry.attr_value(gimli::DW_AT_location).and_then(|it| it.exprloc_value()) else { return };
+        let Some((address, [PLUS, offset @ ..])) = place.0.strip_prefix(&[ADDRESS]).and_then(<[u8]>::split_first_chunk)
+        else {
+            return;
+        };
+        let mut offset = gimli::EndianSlice::new(offset, gimli::LittleEndian);
+        let Some(start) = gimli::leb128::read::unsigned(&mut offset).ok().filter(|_| offset.is_empty()) else { return };
+        let frame = u64::from_le_bytes(*address).to_string().replacen('1', DEPOT, 1);
+        let end = start.saturating_add(unit.size_of(entry).unwrap_or(0) as u64);
+        borders.entry(frame).or_default().extend([start, end]);
+    });
+    borders
+}
+
+/// Whether a constant index is outside its array, which shows as a check that is simply false.
+fn has_constant_overrun(body: &str) -> bool {
+    let statements: Vec<&str> = body.lines().map(str::trim).filter(|line| !line.starts_with(['.', '$'])).collect();
+    statements.windows(2).any(|pair| {
+        let falsehood = pair[0].strip_prefix("mov.pred").and_then(|rest| rest.trim().strip_suffix(", 0;"));
+        falsehood.is_some_and(|predicate| pair[1].starts_with(&format!("@{predicate} bra")))
+    })
 }
 
 /// A line that names a place in the frame: `[%SP+8]` accesses it, and `%SP, 8;` takes its address.
@@ -73,8 +83,8 @@ struct Frame {
 }
 
 impl Frame {
-    fn new(size: u64, align: u64, variables: &[u64], addressed: &BTreeSet<u64>) -> Self {
-        let starts: BTreeSet<u64> = variables.iter().chain(addressed).copied().chain([0, size]).collect();
+    fn new(size: u64, align: u64, borders: &[u64], addressed: &BTreeSet<u64>) -> Self {
+        let starts: BTreeSet<u64> = borders.iter().chain(addressed).copied().chain([0, size]).collect();
         let starts: Vec<u64> = starts.into_iter().filter(|&start| start <= size).collect();
         let (mut moves, mut ends, mut front) = (Vec::new(), Vec::new(), 0);
         for pair in starts.windows(2) {
@@ -104,7 +114,7 @@ impl Frame {
 }
 
 /// `function` starts with the declaration of its frame. Absent if there is nothing to gain, or a line is not understood.
-fn rearrange(function: &str, variables: &HashMap<&str, Vec<u64>>) -> Option<String> {
+fn rearrange(function: &str, borders: &Borders) -> Option<String> {
     let (declaration, body) = function.split_once('\n')?;
     let words: Vec<&str> = declaration.split([' ', '\t', '[', ']']).filter(|word| !word.is_empty()).collect();
     let [align, _, name, size, ..] = words[..] else { return None };
@@ -112,8 +122,12 @@ fn rearrange(function: &str, variables: &HashMap<&str, Vec<u64>>) -> Option<Stri
     let uses = body.lines().filter(|line| line.contains("%SP") && !is_prologue(line));
     let mentions: Vec<Mention> = uses.map(Mention::read).collect::<Option<_>>()?;
     let addressed: BTreeSet<u64> = mentions.iter().filter(|it| !it.is_access).map(|it| it.offset).collect();
-    addressed.first()?;
-    let frame = Frame::new(size, align, variables.get(name)?, &addressed);
+    let frame = if has_constant_overrun(body) {
+        // All stays in memory, so that the checker sees the access.
+        Frame { moves: vec![(0, 0)], ends: vec![0], size }
+    } else {
+        Frame::new(size, align, borders.get(name).filter(|_| !addressed.is_empty())?, &addressed)
+    };
     let mut text = format!(" {align} .b8 {name}[{}];\n\t.reg .b64 %end;\n", frame.size);
     for line in body.lines() {
         let _ = match Mention::read(line) {
@@ -133,14 +147,14 @@ fn rearrange(function: &str, variables: &HashMap<&str, Vec<u64>>) -> Option<Stri
 pub fn prepare(ptx: &str) -> String {
     const FRAME: &str = "\n\t.local .align";
     let (code, debug_sections) = ptx.split_at(ptx.find("\t.section\t.debug").unwrap_or(ptx.len()));
-    let variables = variable_starts(debug_sections);
+    let borders = borders(debug_sections);
     // The engine knows the stack pointer by the type that older versions move it with.
     let code = code.replace("mov.b64 \t%SPL,", "mov.u64 \t%SPL,");
     let mut parts = code.split(FRAME);
     let mut text = parts.next().unwrap_or_default().to_owned();
     for function in parts {
         text += FRAME;
-        text += &rearrange(function, &variables).unwrap_or_else(|| function.into());
+        text += &rearrange(function, &borders).unwrap_or_else(|| function.into());
     }
     text.extend(debug_sections.split_inclusive('\n').filter(|line| line.trim_start().starts_with(".file")));
     text
@@ -150,17 +164,11 @@ pub fn prepare(ptx: &str) -> String {
 mod tests {
     #[test]
     fn a_scalar_after_an_array_moves_before_it_and_the_array_gets_an_end() {
-        let function = |size, end: &str, array, scalar| {
-            format!(
-                "{{\n\t.local .align 4 .b8 __local_depot0[{size}];\n{}\tcvta.local.u64 \t%SP, %SPL;\n{end}\
-                 \tadd.u64 \t%rd1, %SP, {array};\n\tld.u32 \t%r1, [%SP+{}];\n\tst.u32 \t[%SP+{scalar}], %r1;\n}}\n",
-                if end.is_empty() { "" } else { "\t.reg .b64 %end;\n" },
-                array + 8,
-            )
-        };
-        let debug = "\t.section\t.debug_info\n{\n.b64 __local_depot0\n.b8 35\n.b8 200\n.b8 1\n.b8 97\n}\n";
-        let file = "\t.file\t1 \"k.cl\"\n";
-        let old = function(204, "", 0, 200).replace(".b8 __", ".b8 \t__") + debug + file;
-        assert_eq!(super::prepare(&old), function(208, "\tadd.u64 %end, %SP, 204;\n", 4, 0) + file);
+        let old = " 4 .b8 \t__local_depot0[28];\ncvta.local.u64 %SP, %SPL;\n\
+                   add.u64 %rd1, %SP, 0;\nld.u32 %r1, [%SP+8];\nst.u32 [%SP+24], %r1;\n";
+        let new = " 4 .b8 __local_depot0[36];\n\t.reg .b64 %end;\ncvta.local.u64 %SP, %SPL;\n\tadd.u64 %end, %SP, 28;\n\
+                   add.u64 %rd1, %SP, 8;\nld.u32 %r1, [%SP+16];\nst.u32 [%SP+4], %r1;\n";
+        let borders = [("__local_depot0".into(), vec![0, 20, 24, 28])].into();
+        assert_eq!(super::rearrange(old, &borders).unwrap(), new);
     }
 }

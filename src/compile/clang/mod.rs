@@ -17,7 +17,7 @@ use crate::source::Language;
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 use std::process::{Command, Output};
-use tool::{CLANG, Clang};
+use tool::{CHOICE, CLANG, Clang};
 
 /// Why a kernel has no PTX. None of these is a fault of the kernel, which its own driver may well build.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -26,6 +26,8 @@ pub enum NoPtx {
     NotSource,
     #[error("clang was not found; install it with `{}`", install_command())]
     NoClang,
+    #[error("{CHOICE} names `{0}`, which is no program")]
+    WrongChoice(String),
     /// With the first error, at its true place.
     #[error("clang does not compile the kernel: {0}")]
     Refused(String),
@@ -54,7 +56,7 @@ impl<'a> Build<'a> {
         if kernel.language != Language::OpenClC {
             return Err(NoPtx::NotSource);
         }
-        let clang = CLANG.as_ref().ok_or(NoPtx::NoClang)?;
+        let clang = CLANG.as_ref().ok_or_else(|| std::env::var(CHOICE).map_or(NoPtx::NoClang, NoPtx::WrongChoice))?;
         let arguments = arguments::arguments(kernel, target, clang.version);
         let searched = kernel.include.iter().filter(|folder| unit.headers.is_any_included() && folder.path.is_dir());
         let folders: Vec<_> = searched.filter_map(|folder| std::path::absolute(&folder.path).ok()).collect();

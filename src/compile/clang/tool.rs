@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
+/// The variable that names a clang, by its path or as a command.
+pub const CHOICE: &str = "KERNCASE_CLANG";
+
 /// The first that knows OpenCL C 3.0.
 const OLDEST: u32 = 14;
 
@@ -17,7 +20,7 @@ pub struct Clang {
     stamp: (u64, Option<SystemTime>),
 }
 
-pub static CLANG: LazyLock<Option<Clang>> = LazyLock::new(|| match std::env::var_os("KERNCASE_CLANG") {
+pub static CLANG: LazyLock<Option<Clang>> = LazyLock::new(|| match std::env::var_os(CHOICE) {
     Some(chosen) if Path::new(&chosen).components().count() == 1 => {
         listed("PATH").iter().find_map(|folder| Clang::at(&folder.join(&chosen)))
     }

@@ -15,30 +15,37 @@ type Entry<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;
 
 /// By the symbol of each kernel of `interface` that the PTX describes.
 pub fn parameters(ptx: &str, interface: &Interface) -> HashMap<String, Vec<Parameter>> {
+    let kernels: HashSet<&str> = interface.kernels().iter().map(|kernel| kernel.symbol.as_str()).collect();
+    let mut found = HashMap::new();
+    each_entry(ptx, |unit, entry| {
+        let names = [gimli::DW_AT_MIPS_linkage_name, gimli::DW_AT_linkage_name, gimli::DW_AT_name];
+        if entry.tag() == gimli::DW_TAG_subprogram
+            && entry.has_attr(gimli::DW_AT_low_pc)
+            && let Some(symbol) = names.into_iter().find_map(|name| unit.text(entry, name))
+            && kernels.contains(symbol.as_str())
+        {
+            let formal = unit.children(entry).into_iter().filter(|it| it.tag() == gimli::DW_TAG_formal_parameter);
+            found.insert(symbol, formal.map(|parameter| unit.declared(&parameter, 0).0).collect());
+        }
+    });
+    found
+}
+
+pub fn each_entry(ptx: &str, mut visit: impl for<'a> FnMut(&Unit<'a>, &Entry<'a>)) {
     let sections = sections(ptx);
     let section = |id: gimli::SectionId| {
         Ok::<_, ()>(Bytes::new(sections.get(id.name()).map_or(&[], Vec::as_slice), LittleEndian))
     };
-    let Ok(dwarf) = gimli::Dwarf::load(section) else { return HashMap::new() };
-    let kernels: HashSet<&str> = interface.kernels().iter().map(|kernel| kernel.symbol.as_str()).collect();
-    let (mut found, mut headers) = (HashMap::new(), dwarf.units());
+    let Ok(dwarf) = gimli::Dwarf::load(section) else { return };
+    let mut headers = dwarf.units();
     while let Ok(Some(header)) = headers.next() {
         let Ok(abbreviations) = dwarf.abbreviations(&header) else { continue };
         let unit = Unit { dwarf: &dwarf, header: &header, abbreviations: &abbreviations };
         let mut entries = header.entries(&abbreviations);
         while let Ok(Some(entry)) = entries.next_dfs() {
-            let names = [gimli::DW_AT_MIPS_linkage_name, gimli::DW_AT_linkage_name, gimli::DW_AT_name];
-            if entry.tag() == gimli::DW_TAG_subprogram
-                && entry.has_attr(gimli::DW_AT_low_pc)
-                && let Some(symbol) = names.into_iter().find_map(|name| unit.text(entry, name))
-                && kernels.contains(symbol.as_str())
-            {
-                let formal = unit.children(entry).into_iter().filter(|it| it.tag() == gimli::DW_TAG_formal_parameter);
-                found.insert(symbol, formal.map(|parameter| unit.declared(&parameter, 0).0).collect());
-            }
+            visit(&unit, entry);
         }
     }
-    found
 }
 
 /// The bytes of each `.section`, which PTX writes as lists of numbers and labels.
@@ -71,7 +78,7 @@ fn sections(ptx: &str) -> HashMap<&str, Vec<u8>> {
     sections
 }
 
-struct Unit<'a> {
+pub struct Unit<'a> {
     dwarf: &'a gimli::Dwarf<Bytes<'a>>,
     header: &'a gimli::UnitHeader<Bytes<'a>>,
     abbreviations: &'a gimli::Abbreviations,
@@ -106,6 +113,25 @@ impl<'a> Unit<'a> {
             Ok(children)
         };
         list(entry.offset()).unwrap_or_default()
+    }
+
+    /// The bytes that a variable or a type takes.
+    pub fn size_of(&self, entry: &Entry<'a>) -> Option<usize> {
+        let (mut entry, mut count) = (entry.clone(), 1_usize);
+        for _ in 0..MOST_DEPTH {
+            if let Some(size) = Self::number(&entry, gimli::DW_AT_byte_size) {
+                return size.checked_mul(count);
+            }
+            match entry.tag() {
+                gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type => return count.checked_mul(8),
+                gimli::DW_TAG_array_type => {
+                    count = self.children(&entry).iter().map(axis_length).try_fold(count, usize::checked_mul)?
+                }
+                _ => {}
+            }
+            entry = self.type_of(&entry)?;
+        }
+        None
     }
 
     /// A parameter or a field, with its number of items if it is an array.

@@ -1,6 +1,6 @@
 //! Compiles CUDA source with NVRTC, or with nvcc where NVRTC cannot. Neither needs a GPU.
 
-mod debug_info;
+pub(super) mod debug_info;
 mod interface;
 mod nvcc;
 mod nvrtc;

@@ -3,8 +3,8 @@
 use super::call::{Call, Pointer};
 use super::convert::{conversion, split_rounding};
 use crate::ptx::kernel::Flow;
-use crate::ptx::machine::map3;
-use crate::ptx::types::Type;
+use crate::ptx::machine::{map1, map2};
+use crate::ptx::types::{B64, Type};
 
 /// What follows `vload` or `vstore` in a name.
 struct Form {
@@ -28,9 +28,11 @@ impl Form {
     /// The pointer to the vector, from the offset at `nth` and the pointer that follows it.
     fn locate(&self, call: &mut Call, nth: usize) -> Option<Pointer> {
         let (offset, base) = (call.whole(nth)?, call.pointer(nth + 1)?);
-        let step = call.it.literal((self.stride * base.shape.ty.bytes()).into(), 64);
-        let compute = map3(|offset: u64, step: u64, base: u64| offset.wrapping_mul(step).wrapping_add(base));
-        Some(Pointer { address: call.it.derive(Flow::MultiplyAdd, 64, &[offset, step, base.address], compute), ..base })
+        let step = u64::from(self.stride * base.shape.ty.bytes());
+        let bytes = call.compute(B64, &[offset], map1(move |offset: u64| offset.wrapping_mul(step)));
+        // A sum of its own lets an observer follow the pointer.
+        let address = call.it.derive(Flow::Add, 64, &[base.address, bytes], map2(u64::wrapping_add));
+        Some(Pointer { address, ..base })
     }
 }
 

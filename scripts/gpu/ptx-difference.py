@@ -26,6 +26,8 @@ from ptx_forms.model import BLOCK, HEADER, KERNEL, Case
 from ptx_forms.tables import LENGTH, table
 
 BATCH = 200
+# How many files each command takes.
+FILES = {"list": 0, "record": 1, "bundle": 2}
 
 
 def candidates() -> list[Case]:
@@ -104,19 +106,18 @@ def bundle(results: Path, path: Path, compact: bool) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=["list", "record", "bundle"])
+    parser.add_argument("command", choices=FILES)
     parser.add_argument("--compact", action="store_true")
     parser.add_argument("files", nargs="*", type=Path)
     arguments = parser.parse_intermixed_args()
-    match arguments.command, arguments.files:
-        case "list", []:
-            print(*(case.name for cases, _ in assembled() for case in cases), sep="\n")
-        case "record", [results]:
-            return record(results)
-        case "bundle", [results, path]:
-            bundle(results, path, arguments.compact)
-        case _:
-            parser.error("wrong number of files")
+    if len(arguments.files) != FILES[arguments.command]:
+        parser.error(f"`{arguments.command}` takes {FILES[arguments.command]} files")
+    if arguments.command == "record":
+        return record(arguments.files[0])
+    if arguments.command == "bundle":
+        bundle(arguments.files[0], arguments.files[1], arguments.compact)
+    else:
+        print(*(case.name for cases, _ in assembled() for case in cases), sep="\n")
     return 0
 
 

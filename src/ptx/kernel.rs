@@ -35,6 +35,11 @@ impl Operand {
         (0..self.words()).map(move |nth| self.word(nth))
     }
 
+    /// Of a 128-bit register.
+    pub(super) fn halves(self) -> [Self; 2] {
+        [0, 2].map(|nth| self.word(nth).with_bits(64))
+    }
+
     pub(super) fn with_bits(self, bits: u32) -> Self {
         Self { bits, ..self }
     }

@@ -1,9 +1,12 @@
 """Instructions that involve memory or other threads: loads, atomics, barriers, warp operations and tensor cores."""
 
+from __future__ import annotations
+
+import itertools
 import re
 from collections.abc import Iterator
 
-from .model import Bound, Case, expand, size_of, snippet, store
+from .model import Bound, Case, expand, load, size_of, snippet, store
 from .scalar import table_kind
 
 # Gives each thread 16 bytes of shared memory at %r9.
@@ -46,6 +49,11 @@ def atomics() -> Iterator[Case]:
         text += ("$y, " if verb == "atom" else "") + f"[{cell}], $b" + (", $c" if "cas" in operation else "")
         text += f"; ld.volatile.{space}.b{size * 8} $x, [{cell}]"
         yield snippet(text, f"{kind} {kind}", f"{kind} " * 3, Bound("f64") if kind == "f64" else None, blocks=16)
+    for operation in ("exch.b128 q0, [%d9], q2", "cas.b128 q0, [%d9], q1, q2"):
+        text = ".reg .b128 q<3>; mov.b128 q0, {$a, $b}; mov.b128 q1, {$a, $c}; mov.b128 q2, {$d, $c}; "
+        text += f"mad.wide.u32 %d9, %id, 16, %out; st.global.b128 [%d9], q0; atom.global.{operation}; "
+        text += "mov.b128 {%d7, %d8}, q0; ld.volatile.global.v2.b64 {$x, $y}, [%d9]; "
+        yield snippet(text + "sub.s64 $x, $x, %d7; xor.b64 $y, $y, %d8", "b64 b64", "b64 " * 4, blocks=16)
     for operation in expand("<add|min|max><.v2.f32|.noftz.v2.f16x2|.noftz.v2.bf16x2>"):
         kind = operation.split(".")[-1]
         text = "mad.wide.u32 %d9, %id, 8, %out; st.global.v2.b32 [%d9], {$a, $c}; "
@@ -118,6 +126,35 @@ TYPES = [
 ]
 
 
+def product(
+    opcode: str, parts: list[tuple[str, int]], tables: tuple[str, ...], bound: Bound | None, rest: str = ""
+) -> Case:
+    """Loads the registers of A, B and C, and stores those of D. A fourth table goes to %r39."""
+    body = load(3, "b32", 39) if len(tables) > 3 else ""
+    *sources, result = registers(parts)
+    for nth, (kind, _) in enumerate(parts[:3]):
+        body += f"mad.wide.u32 %at, %id, 64, %in{nth};\n"
+        for index, name in enumerate(sources[nth][1:-1].split(", ")):
+            body += f"ld.global.{kind} {name}, [%at + {index * size_of(kind)}];\n"
+    stores, width = store([(parts[3][0], 30 + nth) for nth in range(parts[3][1])])
+    return Case(
+        opcode + rest, f"{body}{opcode} {result}, {', '.join(sources)}{rest};\n{stores}", tables, width, 4, bound
+    )
+
+
+def sparse_mma() -> Iterator[Case]:
+    for form, types in itertools.product(expand("<sp|sp::ordered_metadata>.sync.aligned.m16n8k<8|16|32|64>"), TYPES):
+        d, a, b, c = types.split(".")
+        (kind, count), *others = fragments(form, [a, b, c, d], 1)
+        if 4 <= count <= 8 and 8 <= bits_of(a) <= 32 and a[0] != "e":
+            tables = (*map(matrix_table, (a, b, c)), "tf32:sparse" if a == "tf32" else "b32:sparse")
+            # ptxas takes selectors that the GPU then refuses.
+            for selector in range((8 if bits_of(a) == 8 else 16) // count):
+                yield product(
+                    f"mma.{form}.row.col.{types}", [(kind, count // 2), *others], tables, None, f", %r39, {selector}"
+                )
+
+
 def mma() -> Iterator[Case]:
     for form in expand("<m8n8|m16n8>k<4|8|16|32|64|128|256>.<row.col|col.row|row.row|col.col><|.satfinite>"):
         for types in TYPES:
@@ -126,18 +163,10 @@ def mma() -> Iterator[Case]:
             parts = fragments(form, [a, b, c, d], 4 if by_quad_pairs else 1)
             if not all(0 < count <= 8 for _, count in parts) or not (by_quad_pairs or "row.col" in form):
                 continue
-            body = ""
-            for nth, (kind, count) in enumerate(parts[:3]):
-                body += f"mad.wide.u32 %at, %id, 64, %in{nth};\n"
-                for index, name in enumerate(registers(parts)[nth][1:-1].split(", ")[:count]):
-                    body += f"ld.global.{kind} {name}, [%at + {index * size_of(kind)}];\n"
-            stores, width = store([(parts[3][0], 30 + nth) for nth in range(parts[3][1])])
-            *sources, result = registers(parts)
             for opcode in expand(f"mma.sync.aligned.{form}.{types}" + ("<.and|.xor>.popc" if a == "b1" else "")):
-                text = f"{body}{opcode} {result}, {', '.join(sources)};\n{stores}"
                 # The GPU emulates the old form on halves, in an order that the engine follows to the last bit but one.
                 bound = Bound(d, 2**-9.9, 2**-24) if by_quad_pairs and d == "f16" else Bound(d) if d == "f64" else None
-                yield Case(opcode, text, tuple(map(matrix_table, (a, b, c))), width, 4, bound)
+                yield product(opcode, parts, tuple(map(matrix_table, (a, b, c))), bound)
 
 
 def wmma() -> Iterator[Case]:
@@ -174,5 +203,5 @@ def wmma() -> Iterator[Case]:
 
 
 def cases() -> Iterator[Case]:
-    for family in (loads, atomics, warps, matrix_moves, mma, wmma):
+    for family in (loads, atomics, warps, matrix_moves, mma, sparse_mma, wmma):
         yield from family()

@@ -1,5 +1,7 @@
 """Assembles cases with ptxas, and runs them through the CUDA driver."""
 
+from __future__ import annotations
+
 import ctypes
 import re
 import struct

@@ -1,5 +1,7 @@
 """What a case is: the body of a kernel, its operands, and how closely the engine must follow the GPU."""
 
+from __future__ import annotations
+
 import itertools
 import re
 from collections.abc import Iterator

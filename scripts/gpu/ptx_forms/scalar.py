@@ -46,9 +46,9 @@ def integers() -> Iterator[Case]:
     for kind in ("u32", "s32", "u64", "s64"):
         one = table_kind(kind)
         for step in expand("<add|addc|sub|subc|mad.lo|mad.hi|madc.lo|madc.hi><|.cc>"):
-            verb, third = ("sub" if "sub" in step else "add"), (", $c" if "mad" in step else "")
-            text = f"{verb}.cc.{kind} $y, $c, $d; {step}.{kind} $x, $a, $b{third}; {verb}c.{kind} $y, 0, 0"
-            yield snippet(text, f"{one} {one}", f"{one} " * 4)
+            middle = f"{step}.{kind} $x, $a, $b" + (", $c" if "mad" in step else "")
+            for text in expand(f"<add|sub>.cc.{kind} $y, $c, $d; {middle}; <addc|subc>.{kind} $y, 0, 0"):
+                yield snippet(text, f"{one} {one}", f"{one} " * 4)
 
 
 def bits() -> Iterator[Case]:

@@ -155,6 +155,10 @@ def table(name: str) -> bytes:
     dice = random.Random(name)
     if kind == "bytes":
         return dice.randbytes(4096)
+    if use == "sparse":
+        # Each half of a byte picks two of four elements, or one of two in tf32.
+        picks = [4, 14] if kind == "tf32" else [4, 8, 9, 12, 13, 14]
+        return bytes(dice.choice(picks) * 16 + dice.choice(picks) for _ in range(1024))
     if use == "matrix":
         return matrix_elements(kind, dice)
     if ".." in use:

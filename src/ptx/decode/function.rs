@@ -15,7 +15,10 @@ use std::sync::Arc;
 
 /// A thread's local memory on any device.
 const MAX_LOCAL_BYTES: u64 = 512 << 10;
+/// These lie far beyond real code, and keep a short text from asking for all memory.
 const MAX_COLUMNS: u64 = 1 << 22;
+const MAX_OPERANDS: usize = 1 << 23;
+const MAX_PRESET_COLUMNS: u32 = 1 << 17;
 
 /// Where a name's value lives.
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +79,7 @@ impl<'a> Decoder<'a, '_> {
     }
 
     pub fn emit(&mut self, flow: Flow, destinations: &[Operand], sources: &[Operand], action: Action) {
+        self.linker.operands += destinations.len() + sources.len();
         self.linker.kernel.code.push(Instruction {
             destinations: destinations.into(),
             sources: sources.into(),
@@ -249,6 +253,12 @@ impl<'a> Decoder<'a, '_> {
             self.guard = Some(Guard { predicate, negated: matches!(statement.guard, Some(Argument::Not(_))) });
         }
         instructions::decode(self)?;
+        if self.linker.operands > MAX_OPERANDS || self.linker.kernel.fixed_columns > MAX_PRESET_COLUMNS {
+            return Err(Error::malformed(
+                statement.line,
+                "the kernel has too many operands or constants for the engine",
+            ));
+        }
         self.require(self.modifiers.is_empty())
     }
 }

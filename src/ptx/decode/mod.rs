@@ -29,6 +29,8 @@ pub struct Linker<'a> {
     pub outline: &'a Outline,
     pub builtins: &'a Builtins,
     pub calls_by_pointer: bool,
+    /// How many operands the code has so far.
+    operands: usize,
     presets: HashMap<(Preset, u32), Operand>,
     /// The shared arrays that are in use, by the line and name of their declaration.
     shared: HashMap<(u32, String), usize>,
@@ -111,7 +113,7 @@ pub fn kernel(outline: &Arc<Outline>, builtins: &Builtins, entry: &Entry, symbol
         needs_heap: false,
     };
     let (presets, shared) = Default::default();
-    let mut linker = Linker { kernel, outline, builtins, calls_by_pointer: false, presets, shared };
+    let mut linker = Linker { kernel, outline, builtins, calls_by_pointer: false, operands: 0, presets, shared };
     linker.function(symbol);
     let (mut next, mut has_pointed_functions) = (0, false);
     while next < linker.kernel.functions.len() {

@@ -6,6 +6,7 @@ use crate::ptx::decode::Decoder;
 use crate::ptx::error::Result;
 use crate::ptx::float::{Format, Rounding, each_element};
 use crate::ptx::kernel::{Flow, Operand};
+use crate::ptx::machine::Pointer;
 use crate::ptx::observer::{Access, AccessKind, AtomicKind, Order, Scope};
 use crate::ptx::types::{Space, Type};
 
@@ -18,8 +19,8 @@ const KINDS: [(&str, (AtomicKind, &str)); 10] = [
     ("max", (AtomicKind::Max, "u32 s32 u64 s64 f16 f16x2 bf16 bf16x2")),
     ("inc", (AtomicKind::Increment, "u32")),
     ("dec", (AtomicKind::Decrement, "u32")),
-    ("exch", (AtomicKind::Exchange, "b32 b64")),
-    ("cas", (AtomicKind::CompareAndSwap, "b16 b32 b64")),
+    ("exch", (AtomicKind::Exchange, "b32 b64 b128")),
+    ("cas", (AtomicKind::CompareAndSwap, "b16 b32 b64 b128")),
 ];
 
 fn update_integer(kind: AtomicKind, ty: Type, old: u64, [value, replacement]: [u64; 2]) -> u64 {
@@ -72,8 +73,36 @@ pub fn atomic(it: &mut Decoder) -> Result<()> {
     }
     let destinations = if first == 1 { it.vector_destination(0, count, ty)? } else { Vec::new() };
     let access = Access { order, scope, ..plain(AccessKind::Atomic(kind), space, offset, ty.bytes(), count) };
-    emit(it, access, kind, ty, &destinations, &sources);
+    if ty.bits() == 128 {
+        emit_wide(it, Access { element: 8, ..access }, &destinations, &sources);
+    } else {
+        emit(it, access, kind, ty, &destinations, &sources);
+    }
     Ok(())
+}
+
+/// A 128-bit exchange or compare-and-swap. It has two elements of 64 bits, but compares them as one.
+fn emit_wide(it: &mut Decoder, access: Access, destinations: &[Operand], sources: &[Operand]) {
+    let halves =
+        |operands: &[Operand]| [0, 1].map(|nth| Vec::from_iter(operands.iter().map(|it| it.halves()[nth]))).concat();
+    let sources = [vec![sources[0]], halves(&sources[1..])].concat();
+    it.linker.kernel.blocks_communicate |= access.space != Space::Shared;
+    it.effect(Flow::Memory, &halves(destinations), &sources, move |block, instruction, active| {
+        block.announce(&access, instruction, active.lanes);
+        let (pointer, operands) = (Pointer::of(&access, &block.registers, instruction), &instruction.sources[1..]);
+        let (low, high) = operands.split_at(operands.len() / 2);
+        for thread in active.lanes.threads() {
+            let (address, mut old) = (pointer.of_thread(&block.registers, thread), [0u64; 2]);
+            let [expected, new] =
+                [0, low.len() - 1].map(|nth| [low[nth], high[nth]].map(|it| block.registers.get(it, thread)));
+            block.read_bytes(thread, address, 16, bytemuck::bytes_of_mut(&mut old))?;
+            if low.len() == 1 || old == expected {
+                block.write_bytes(thread, address, 16, bytemuck::bytes_of(&new))?;
+            }
+            instruction.destinations.iter().zip(old).for_each(|(&to, value)| block.registers.set(to, thread, value));
+        }
+        Ok(())
+    });
 }
 
 pub fn emit(

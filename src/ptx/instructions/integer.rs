@@ -31,9 +31,9 @@ fn with_carry(
     it.require(ty.bits() >= 32)?;
     let count = if it.name.starts_with("mad") { 3 } else { 2 };
     let (mut sources, destination) = (it.sources(&[ty; 3][..count])?, it.destination(0, ty)?);
-    let (zero, carry) = (it.literal(0, 32), it.carry());
-    sources.resize(3, zero);
-    sources.push(if it.name.ends_with('c') { carry } else { zero });
+    let carry = it.carry();
+    sources.resize(3, it.literal(0, 32));
+    sources.push(if it.name.ends_with('c') { carry } else { it.literal((it.name == "sub").into(), 1) });
     let total = move |[a, b, c, carry]: [u64; 4]| total([a, b, c], carry.into());
     let spill = each_thread(move |values| (total(values) >> ty.bits() != 0).into());
     let spilled = sets_carry.then(|| it.derive(Flow::Arithmetic, 1, &sources, spill));
@@ -55,7 +55,10 @@ pub fn sum(it: &mut Decoder) -> Result<()> {
     let (ty, sets_carry) = (it.ty_among(INTEGERS)?, it.flag("cc"));
     let sign = if it.name.starts_with("add") { 1 } else { -1 };
     if sets_carry || it.name.ends_with('c') {
-        return with_carry(it, ty, sets_carry, move |[a, b, _], carry| i128::from(a) + sign * (i128::from(b) + carry));
+        // A difference is a sum with the complement, so the flag is set when nothing is borrowed. The manual says the
+        // opposite, but NVIDIA's own 128-bit division follows `subc.cc` with `addc` and relies on this.
+        let flip = if sign < 0 { super::bits::ones(ty.bits().into()) } else { 0 };
+        return with_carry(it, ty, sets_carry, move |[a, b, _], carry| i128::from(a) + i128::from(b ^ flip) + carry);
     }
     let (flow, compute) = match (sign, ty.bits()) {
         _ if ty == S32 && it.flag("sat") => {

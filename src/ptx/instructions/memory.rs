@@ -78,7 +78,7 @@ fn data_registers(it: &mut Decoder, ty: Type, count: usize, is_load: bool) -> Re
     let mut registers = Vec::new();
     for item in it.items(it.argument(usize::from(!is_load))?, count)? {
         match if is_load { it.wide_target(item, ty)? } else { it.value(item, ty)? } {
-            wide if wide.bits > 64 => registers.extend([0, 2].map(|nth| wide.word(nth).with_bits(64))),
+            wide if wide.bits > 64 => registers.extend(wide.halves()),
             register => registers.push(register),
         }
     }

@@ -132,7 +132,7 @@ pub type Update = dyn Fn(u64, [u64; 2], bool) -> u64 + Send + Sync;
 
 impl<'a> Block<'a> {
     /// Tells the observer, and notes what the scheduler needs to recognise a polling loop.
-    fn announce(&mut self, access: &Access, instruction: &Instruction, lanes: &Lanes) {
+    pub fn announce(&mut self, access: &Access, instruction: &Instruction, lanes: &Lanes) {
         let polls = access.order != Order::Weak && access.kind != AccessKind::Write;
         if !polls && self.watch.is_none() {
             return;

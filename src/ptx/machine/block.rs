@@ -71,6 +71,9 @@ pub struct Block<'a> {
     started_at: u64,
     pub(super) reported: u64,
     pub(super) next_pulse: u64,
+    /// How many blocks have ended in this state since the launch was last told.
+    pub(super) unreported_ends: u64,
+    pub(super) on_pulse: Option<&'a dyn Fn()>,
     /// Room for the addresses that an observer is shown.
     pub(super) addresses: Vec<[u64; 32]>,
 }
@@ -110,6 +113,8 @@ impl<'a> Block<'a> {
             started_at: 0,
             reported: 0,
             next_pulse: 0,
+            unreported_ends: 0,
+            on_pulse: None,
             addresses: Vec::new(),
         };
         block.registers.reserve(world.kernel.fixed_columns as usize);

@@ -7,7 +7,7 @@ use super::block::{Block, Trouble, Watch};
 use super::launch::{Report, World, limits};
 use crate::ptx::error::{Fault, FaultKind};
 use crate::ptx::kernel::Inexact;
-use rayon::prelude::*;
+use std::cell::Cell;
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -53,6 +53,7 @@ impl Resident<'_> {
 struct Runner<'a> {
     world: &'a World<'a>,
     watch: Option<&'a dyn Watch>,
+    on_pulse: Option<&'a dyn Fn()>,
     /// Positions in the launch's order that this runner has claimed and not started.
     claimed: Range<u64>,
     paused: VecDeque<Box<Resident<'a>>>,
@@ -64,11 +65,11 @@ struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    fn new(world: &'a World<'a>, watch: Option<&'a dyn Watch>) -> Self {
+    fn new(world: &'a World<'a>, watch: Option<&'a dyn Watch>, on_pulse: Option<&'a dyn Fn()>) -> Self {
         let shared_bytes = world.shared.iter().map(|array| array.size).sum();
         let capacity = if world.is_parallel { 1 } else { limits::resident_blocks(world.threads, shared_bytes) };
         let (paused, tally) = Default::default();
-        Self { world, watch, claimed: 0..0, paused, spare: None, capacity, epoch: 0, tally }
+        Self { world, watch, on_pulse, claimed: 0..0, paused, spare: None, capacity, epoch: 0, tally }
     }
 
     /// Takes `batch` blocks at a time, so that cores seldom contend for the counter or for neighbouring memory.
@@ -92,11 +93,11 @@ impl<'a> Runner<'a> {
         self.tally.inexact |= block.inexact;
     }
 
-    /// Runs blocks until none is left, one faults, or `enough` says so between two of them.
-    fn run(mut self, batch: u64, enough: impl Fn() -> bool) -> Tally {
+    /// Runs blocks until none is left or one faults.
+    fn run(mut self, batch: u64) -> Tally {
         let (mut wants_another, mut stuck_in_a_row) = (false, 0);
         loop {
-            let may_start = if self.paused.is_empty() { !enough() } else { wants_another };
+            let may_start = self.paused.is_empty() || wants_another;
             let fresh = if may_start && self.paused.len() < self.capacity { self.claim(batch) } else { None };
             let Some(mut resident) = (if fresh.is_some() { Some(self.vacant()) } else { self.paused.pop_front() })
             else {
@@ -113,7 +114,7 @@ impl<'a> Runner<'a> {
                 Ok(Turn::Waiting | Turn::Stuck) => self.paused.push_back(resident),
                 Ok(Turn::Ended) => {
                     self.collect(&mut resident.block);
-                    self.world.finished.fetch_add(1, Relaxed);
+                    resident.block.unreported_ends += 1;
                     self.spare = Some(resident);
                 }
                 Err(trouble) => return self.fail(&mut resident.block, trouble),
@@ -123,7 +124,8 @@ impl<'a> Runner<'a> {
 
     fn vacant(&mut self) -> Box<Resident<'a>> {
         let mut resident = self.spare.take().unwrap_or_else(|| {
-            let block = Block::new(self.world, self.watch);
+            let mut block = Block::new(self.world, self.watch);
+            block.on_pulse = self.on_pulse;
             Box::new(Resident { block, epoch: 0, idle_pauses: 0, states: HashSet::new() })
         });
         resident.epoch = u64::MAX;
@@ -169,14 +171,25 @@ enum Turn {
     Stuck,
 }
 
+/// The calling thread starts alone, and calls in the other cores once the launch has lasted a while.
+fn run_on_all_cores(world: &World) -> Vec<Tally> {
+    let batch = (world.blocks() / (world.cores as u64 * 16)).clamp(1, 64);
+    let (send, helped) = std::sync::mpsc::channel();
+    let own = rayon::in_place_scope(|scope| {
+        let helpers = Cell::new(world.cores - 1);
+        let recruit = || {
+            for _ in 0..if world.started.elapsed() > SOLO { helpers.take() } else { 0 } {
+                scope.spawn(|_| _ = send.send(Runner::new(world, None, None).run(batch)));
+            }
+        };
+        Runner::new(world, None, Some(&recruit)).run(batch)
+    });
+    helped.try_iter().chain([own]).collect()
+}
+
 pub fn run<'a>(world: &'a World<'a>, watch: Option<&'a dyn Watch>) -> Result<Report, Box<Fault>> {
-    let mut tallies = vec![Runner::new(world, watch).run(1, || world.is_parallel && world.started.elapsed() > SOLO)];
-    let left = world.blocks().saturating_sub(world.claimed.load(Relaxed));
-    if left > 0 && tallies[0].fault.is_none() {
-        let cores = rayon::current_num_threads().min(left as usize);
-        let batch = (left / (cores as u64 * 16)).clamp(1, 64);
-        tallies.par_extend((0..cores).into_par_iter().map(|_| Runner::new(world, None).run(batch, || false)));
-    }
+    let mut tallies =
+        if world.cores > 1 { run_on_all_cores(world) } else { vec![Runner::new(world, watch, None).run(1)] };
     let faults = tallies.iter_mut().filter_map(|tally| tally.fault.take());
     let fault = faults.min_by_key(|(block, fault)| (fault.kind == FaultKind::Cancelled, *block));
     let last_block = fault.as_ref().filter(|_| world.is_parallel).map_or(u64::MAX, |(block, _)| *block);

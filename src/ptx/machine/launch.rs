@@ -117,7 +117,9 @@ pub struct World<'a> {
     pub(super) parameters: Vec<AtomicU32>,
     pub(super) shared: Vec<SharedArray>,
     pub(super) environment: [u32; 32],
+    /// Whether blocks may run in any order, and on how many cores they do.
     pub(super) is_parallel: bool,
+    pub(super) cores: usize,
     pub(super) chosen: Option<&'a [u64]>,
     pub(super) started: Instant,
     deadline: Option<Instant>,
@@ -126,7 +128,7 @@ pub struct World<'a> {
     executed: AtomicU64,
     /// How many blocks have been handed out, how many have ended, and the first that faulted.
     pub(super) claimed: AtomicU64,
-    pub(super) finished: AtomicU64,
+    finished: AtomicU64,
     pub(super) first_fault: AtomicU64,
 }
 
@@ -135,8 +137,8 @@ impl World<'_> {
         self.chosen.map_or(self.launch.blocks(), |chosen| chosen.len() as u64)
     }
 
-    /// Counts instructions that a block has run, and returns what is left of the budget if it may go on.
-    pub(super) fn account(&self, instructions: u64, block: u64) -> Result<u64, FaultKind> {
+    /// Counts instructions that have run and blocks that have ended, and returns what is left of the budget if `block` may go on.
+    pub(super) fn account(&self, instructions: u64, ends: u64, block: u64) -> Result<u64, FaultKind> {
         let executed = self.executed.fetch_add(instructions, Relaxed) + instructions;
         let left = self.budget.checked_sub(executed).ok_or(FaultKind::Budget)?;
         if self.cancel.is_some_and(|cancel| cancel.load(Relaxed)) || self.first_fault.load(Relaxed) < block {
@@ -144,10 +146,10 @@ impl World<'_> {
         }
         let Some(deadline) = self.deadline else { return Ok(left) };
         let (elapsed, allowed) = (self.started.elapsed(), deadline.saturating_duration_since(self.started));
-        let finished = self.finished.load(Relaxed);
+        let finished = self.finished.fetch_add(ends, Relaxed) + ends;
         // Blocks differ and machines stall, so only an estimate far beyond the deadline is trusted.
         if finished > 0 && elapsed > Duration::from_secs(1).min(allowed / 2) {
-            let seconds = elapsed.as_secs_f64() * self.blocks() as f64 / finished as f64;
+            let seconds = elapsed.as_secs_f64() * self.blocks() as f64 / (finished + self.cores as u64) as f64;
             if seconds > allowed.as_secs_f64() * 3.0 {
                 return Err(FaultKind::TooSlow {
                     estimate: Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
@@ -198,6 +200,7 @@ impl Kernel {
             shared,
             environment,
             is_parallel: !needs_order,
+            cores: if needs_order { 1 } else { launch.blocks().min(rayon::current_num_threads() as u64) as usize },
             chosen,
             started: Instant::now(),
             deadline,

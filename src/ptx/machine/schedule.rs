@@ -369,7 +369,8 @@ impl Block<'_> {
     #[cold]
     fn account(&mut self) -> Result<(), Trouble> {
         let fresh = self.executed - std::mem::replace(&mut self.reported, self.executed);
-        let left = self.world.account(fresh, self.index);
+        self.on_pulse.inspect(|on_pulse| on_pulse());
+        let left = self.world.account(fresh, std::mem::take(&mut self.unreported_ends), self.index);
         let left = left.map_err(|kind| Trouble::new(self.live.leader(), kind))?;
         self.next_pulse = self.executed + left.min(PULSE) + 1;
         Ok(())

@@ -36,6 +36,7 @@ fn unknown_instructions_and_modifiers_are_named() {
 #[test]
 fn malformed_text_is_reported_with_its_line() {
     let deep = format!("mov.u32 %r0, {}1;", "(".repeat(100_000));
+    let calls = ".param .b8 a[500000];".to_owned() + &"call %d0, (a), p;".repeat(10_000);
     for (body, expected) in [
         ("add.u32 %r0, %r1;", "expected 3 operands, found 2 in `add.u32`"),
         ("add.u64 %d0, %r1, 1;", "`%r1` has the wrong size in `add.u64`"),
@@ -44,6 +45,7 @@ fn malformed_text_is_reported_with_its_line() {
         ("mov.u32 %r0 1;", "expected `,` or `;`, found `1`"),
         (".local .b8 l[99999999]; st.local.u8 [l], 0;", "`l` does not fit in local memory"),
         (".shared .b8 s[4294967296][4294967296];", "the variable is too large for any device"),
+        (&calls, "the kernel has too many operands or constants for the engine"),
         (&deep, "brackets nest too deeply"),
     ] {
         assert_eq!(error(&text("", body)), Error::Malformed { line: 9, message: expected.into() });

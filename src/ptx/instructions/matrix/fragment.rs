@@ -3,6 +3,7 @@
 use crate::ptx::decode::Decoder;
 use crate::ptx::error::Result;
 use crate::ptx::float::{BF16, E4M3, E5M2, F16, F32, Format, TF32};
+use crate::ptx::machine::Row;
 use crate::ptx::types::Type;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -134,6 +135,34 @@ impl Fragment {
             Role::B => (register % tiles_deep * 4 * per_register + along, register / tiles_deep * 8 + line),
             Role::C => (nth / 2 % tiles_down * 8 + line, nth / 2 / tiles_down * 8 + lane % 4 * 2 + nth % 2),
         }
+    }
+
+    /// For a sparse A, of which this holds the half that is stored: how many sets of lanes in a quad could hold its
+    /// metadata. It is 0 for a form that the engine lacks.
+    pub fn selectors(self) -> usize {
+        let registers = self.len() / self.element.per_register();
+        match (self.shape.m, self.shape.n, self.element.bits(), registers) {
+            (16, 8, 16 | 32, 2 | 4) => 8 / registers,
+            (16, 8, 8, 2 | 4) => 4 / registers,
+            _ => 0,
+        }
+    }
+
+    /// The true column of each stored element of a sparse A, row by row. Four bits of metadata place two elements
+    /// among four, or one `tf32` among two.
+    pub fn sparse_columns(self, metadata: &Row, selector: usize) -> Vec<usize> {
+        let ((rows, stored), first_lane) = (self.size(), selector * 4 / self.selectors());
+        let column = |index: usize| {
+            let (row, nth) = (index / stored, index % stored);
+            let at = if self.element.bits() == 32 { nth * 4 } else { nth * 2 };
+            let (lane, shift) = match self.element.bits() {
+                8 => (at / 32 * 2 + row / 8, at % 32),
+                _ => (at / 16, row / 8 * 16 + at % 16),
+            };
+            let pick = (metadata[row % 8 * 4 + first_lane + lane] >> shift & 3) as usize;
+            if self.element.bits() == 32 { nth * 2 + pick / 2 } else { nth / 2 * 4 + pick }
+        };
+        (0..rows * stored).map(column).collect()
     }
 
     fn position_in_quad_pair(self, lane: usize, nth: usize) -> (usize, usize) {

@@ -9,7 +9,7 @@ use crate::ptx::error::Result;
 use crate::ptx::float::{BF16, E4M3, E5M2, F16, F32, Format, Rounding, TF32, power_of_two};
 use crate::ptx::kernel::Operand;
 use crate::ptx::machine::{Exchange, Row};
-use crate::ptx::types::{S32, Type};
+use crate::ptx::types::{B32, S32, Type};
 use std::cell::RefCell;
 use std::ops::Range;
 
@@ -109,6 +109,10 @@ struct Product {
     summation: Summation,
     /// The GPU has no instruction for these types. It sums the products from zero, and then adds the accumulator.
     is_emulated: bool,
+    /// For each column of a dense A, the first tile of its row of B.
+    partners: Vec<usize>,
+    /// If A is sparse, which lanes of each quad say where its elements are.
+    selector: Option<usize>,
 }
 
 /// The power of two that a number's exponent field stands for, or 0 for zero.
@@ -118,30 +122,38 @@ fn scale(value: f64, format: Format) -> f64 {
     if value == 0.0 { 0.0 } else { own.max(power_of_two(format.least_exponent())) }
 }
 
+/// Some neighbouring elements of a row.
+type Tile = [f64; WIDTH];
+
+/// The elements of a row of A, each with the tile of B that it multiplies.
 #[inline(always)]
-fn columns(matrix: &[f64], at: usize) -> [f64; WIDTH] {
-    *matrix[at..].first_chunk().expect("a row has whole tiles")
+fn terms<'m>(a: &'m [f64], b: &'m [f64], partners: &'m [usize], column: usize) -> impl Iterator<Item = (f64, Tile)> {
+    let tiles = &b.as_chunks::<WIDTH>().0[column..];
+    a.iter().zip(partners).map(|(&a, &partner)| (a, tiles[partner]))
 }
 
-/// Adds one step's products to `sums`. The columns of `b` lie `stride` apart.
+/// Adds one step's products to `sums`, given the scales of their factors and the factors.
 #[inline(always)]
-fn aligned_step(sums: &mut [f64; WIDTH], a: (&[f64], &[f64]), b: (&[f64], &[f64]), stride: usize, result: Format) {
-    let mut largest = sums.map(|sum| scale(sum, result).max(power_of_two(-133)));
-    for (k, a_scale) in a.1.iter().enumerate() {
-        let b_scales = columns(b.1, k * stride);
-        (0..WIDTH).for_each(|n| {
-            largest[n] = if a_scale * b_scales[n] > largest[n] { a_scale * b_scales[n] } else { largest[n] }
-        });
+fn aligned_step(
+    sums: &mut Tile,
+    scales: impl Iterator<Item = (f64, Tile)>,
+    factors: impl Iterator<Item = (f64, Tile)>,
+    result: Format,
+) {
+    // Positive floats are ordered as their bits are.
+    let mut largest = [0; WIDTH];
+    (0..WIDTH).for_each(|n| largest[n] = scale(sums[n], result).to_bits().max(power_of_two(-133).to_bits()));
+    for (a, b) in scales {
+        (0..WIDTH).for_each(|n| largest[n] = largest[n].max((a * b[n]).abs().to_bits()));
     }
     let (mut units, mut totals) = ([0.0; WIDTH], [0.0; WIDTH]);
     for n in 0..WIDTH {
         // An infinite term decides the sum, whatever the unit.
-        units[n] = power_of_two(25) / largest[n].min(power_of_two(300));
+        units[n] = power_of_two(25 + 1023 - (largest[n] >> 52).min(1023 + 300) as i64);
         totals[n] = (sums[n] * units[n]).trunc() + 0.0;
     }
-    for (k, a_value) in a.0.iter().enumerate() {
-        let b_values = columns(b.0, k * stride);
-        (0..WIDTH).for_each(|n| totals[n] += (a_value * b_values[n] * units[n]).trunc());
+    for (a, b) in factors {
+        (0..WIDTH).for_each(|n| totals[n] += (a * b[n] * units[n]).trunc());
     }
     for n in 0..WIDTH {
         let sum = totals[n] / units[n];
@@ -165,26 +177,31 @@ vectorized! {
                 scales.iter_mut().zip(values).for_each(|(to, &value)| *to = scale(value, format));
             }
         }
-        let (depth, width) = of_b.fragment.size();
+        let (depth, tiles_across) = (of_a.fragment.size().1, of_b.fragment.size().1 / WIDTH);
+        let sparse = product.selector.map(|selector| {
+            of_a.fragment.sparse_columns(&exchange.inputs[of_c.rows.end], selector)
+        });
         for (tile, sums) in c.as_chunks_mut::<WIDTH>().0.iter_mut().enumerate() {
-            let (row, column) = (tile * WIDTH / width * depth, tile * WIDTH % width);
-            let terms = (0..depth).map(|k| (a[row + k], columns(b, k * width + column)));
+            let (row, column) = (tile / tiles_across * depth, tile % tiles_across);
+            let partners = sparse.as_ref().map_or(&product.partners[..], |all| &all[row..row + depth]);
+            let all = terms(&a[row..], b, partners, column);
             let addends = product.is_emulated.then(|| std::mem::take(sums));
             match product.summation {
                 Summation::Chained { saturates } => {
-                    terms.for_each(|(a, b)| (0..WIDTH).for_each(|n| sums[n] = a.mul_add(b[n], sums[n])));
+                    all.for_each(|(a, b)| (0..WIDTH).for_each(|n| sums[n] = a.mul_add(b[n], sums[n])));
                     if saturates {
                         sums.iter_mut().for_each(|sum| *sum = sum.clamp(i32::MIN.into(), i32::MAX.into()));
                     }
                 }
-                Summation::Singles => terms.for_each(|(a, b)| {
+                Summation::Singles => all.for_each(|(a, b)| {
                     (0..WIDTH).for_each(|n| sums[n] = (a as f32).mul_add(b[n] as f32, sums[n] as f32).into());
                 }),
-                Summation::Xor => terms.for_each(|(a, b)| (0..WIDTH).for_each(|n| sums[n] += (a - b[n]).abs())),
+                Summation::Xor => all.for_each(|(a, b)| (0..WIDTH).for_each(|n| sums[n] += (a - b[n]).abs())),
                 Summation::Aligned { step, result, .. } => {
-                    for k in (0..depth).step_by(step) {
-                        let (in_a, in_b) = (row + k..row + depth.min(k + step), k * width + column);
-                        aligned_step(sums, (&a[in_a.clone()], &a_scales[in_a]), (&b[in_b..], &b_scales[in_b..]), width, result);
+                    for (nth, partners) in partners.chunks(step).enumerate() {
+                        let first = row + nth * step;
+                        let scales = terms(&a_scales[first..], b_scales, partners, column);
+                        aligned_step(sums, scales, terms(&a[first..], b, partners, column), result);
                     }
                 }
             }
@@ -239,11 +256,14 @@ pub fn mma(it: &mut Decoder) -> Result<()> {
     let layouts = [it.needed(|it| it.one_of(&["row", "col"]))?, it.needed(|it| it.one_of(&["row", "col"]))?];
     let by_quad_pairs = shape == Shape { m: 8, n: 8, k: 4 } && elements[0] == Element::Float(F16);
     let summation = it.needed(|it| summation(it, elements, shape, by_quad_pairs))?;
-    it.require(it.arguments().len() == 4 && (is_wmma || by_quad_pairs || layouts == ["row", "col"]))?;
+    let is_sparse = !is_wmma && it.one_of(&["sp", "sp::ordered_metadata"]).is_some();
+    it.arity(if is_sparse { 6 } else { 4 })?;
+    it.require(is_wmma || by_quad_pairs || layouts == ["row", "col"])?;
     it.inexact.approximate = matches!(elements[0], Element::Float(_));
     let (mut sources, mut destinations, mut operands) = (Vec::<Operand>::new(), Vec::new(), Vec::new());
     for (nth, role) in [Role::A, Role::B, Role::C, Role::C].into_iter().enumerate() {
         let (element, is_row_major) = (elements[nth], layouts.get(nth) == Some(&"row"));
+        let shape = if is_sparse && role == Role::A { Shape { k: shape.k / 2, ..shape } } else { shape };
         let fragment = Fragment { role, shape, element, is_row_major, by_quad_pairs };
         let count = it.needed(|_| fragment.registers(is_wmma))?;
         if nth == 3 {
@@ -260,7 +280,15 @@ pub fn mma(it: &mut Decoder) -> Result<()> {
         }
     }
     let is_emulated = by_quad_pairs || matches!(elements[0], Element::Float(E4M3 | E5M2));
-    let product = Product { operands: operands.try_into().map_err(|_| it.unsupported())?, summation, is_emulated };
+    let mut selector = None;
+    if is_sparse {
+        selector = usize::try_from(it.immediate(5)?).ok().filter(|&nth| nth < operands[0].fragment.selectors());
+        it.require(selector.is_some() && !is_emulated)?;
+        sources.push(it.source(4, B32)?);
+    }
+    let partners = (0..shape.k).map(|k| k * operands[1].fragment.size().1 / WIDTH).collect();
+    let operands = operands.try_into().map_err(|_| it.unsupported())?;
+    let product = Product { operands, summation, is_emulated, partners, selector };
     super::emit(it, &destinations, &sources, move |exchange| {
         MATRICES.with_borrow_mut(|matrices| multiply(&product, exchange, matrices));
     });

@@ -63,12 +63,11 @@ pub trait Backend {
     }
     /// Frees every memory.
     fn release(&mut self);
-    /// Whether `tidy` has work.
-    fn is_untidy(&self) -> bool {
+    fn has_unsaved_programs(&self) -> bool {
         false
     }
-    /// Does what will make later runs faster, and is too slow to be charged to a case.
-    fn tidy(&mut self) {}
+    /// Caches the binaries of programs, which is too slow to be charged to a case.
+    fn save_programs(&mut self) {}
 }
 
 pub type Fill<'a> = &'a mut dyn FnMut(Range<usize>, &mut [u8]);

@@ -155,14 +155,16 @@ impl Args {
         option("--exact", if outcome.smallest.is_empty() { &outcome.id } else { &outcome.smallest_id });
         option("--device", outcome.device.as_ref()?);
         self.select.set.iter().for_each(|it| option("--set", &format!("{}={}", it.name, it.value)));
-        self.running.architecture.number.iter().for_each(|number| option("--arch", &format!("sm_{number}")));
         outcome.smallest.iter().for_each(|(name, value)| option("--set", &format!("{name}={value}")));
-        self.running
-            .checker
-            .and_then(|mode| mode.to_possible_value())
-            .iter()
-            .for_each(|it| option("--checker", it.get_name()));
-        self.running.repeat.iter().for_each(|count| option("--repeat", &count.to_string()));
+        if let Some(number) = self.running.architecture.number {
+            option("--arch", &format!("sm_{number}"));
+        }
+        if let Some(mode) = self.running.checker.and_then(|mode| mode.to_possible_value()) {
+            option("--checker", mode.get_name());
+        }
+        if let Some(count) = self.running.repeat {
+            option("--repeat", &count.to_string());
+        }
         self.deny.deny.iter().for_each(|denial| option("--deny", &denial.to_string()));
         words.extend(self.running.sanitize.then(|| "--sanitize".into()));
         shlex::try_join(words.iter().map(String::as_str)).ok()

@@ -49,17 +49,20 @@ impl Select {
             discover::Error::Unreadable(_) => refuse(&why.into()),
             _ => nothing_ran(&why.to_string()),
         })?;
+        // An override always shows in the id.
         let is_set = |name: &str| {
             plan.cases.iter().any(|case| [',', '['].iter().any(|mark| case.id.contains(&format!("{mark}{name}="))))
         };
         if let Some(id) = plan.missing_id(selection) {
             return Err(nothing_ran(&format!("no selected case has the id `{id}`")));
         }
-        match self.set.iter().find(|new| !is_set(&new.name) && plan.invalid.is_empty()) {
-            _ if plan.len() == 0 => Err(nothing_ran("no case matches")),
-            Some(new) => Err(refuse(&anyhow::anyhow!("no selected case has a parameter `{}` to set", new.name))),
-            None => Ok(plan),
+        if plan.len() == 0 {
+            return Err(nothing_ran("no case matches"));
         }
+        if let Some(new) = self.set.iter().find(|new| !is_set(&new.name) && plan.invalid.is_empty()) {
+            return Err(refuse(&anyhow::anyhow!("no selected case has a parameter `{}` to set", new.name)));
+        }
+        Ok(plan)
     }
 
     pub fn selection(&self) -> Selection {

@@ -167,19 +167,19 @@ fn run<'a>(
     let fresh = if verdict.is_sound() { snapshots.renew(&verdict, &mut passes)? } else { Vec::new() };
     let is_repeated = options.repeat > 1 && verdict.is_sound();
     let first_results = if is_repeated { passes.results(case.checks().map(|(field, _)| field))? } else { Vec::new() };
-    passes.settle_doubts(&mut verdict, !fresh.is_empty())?;
+    passes.run_confirming_passes(&mut verdict, !fresh.is_empty())?;
     passes.repeat(&mut verdict, &first_results, options.repeat)?;
 
     // Settle.
     if verdict.is_sound() {
-        verdict.refuse_empty_checks()?;
+        verdict.refuse_vacuous_checks()?;
         verdict.warnings.extend(idle::check(case)?);
     }
     let mut outcome = if !verdict.is_sound() {
         snapshots.withdraw();
         Outcome::of_failures(verdict.failures())
     } else if checking.has_findings(enter) {
-        // What a faulty kernel gave must not become a snapshot.
+        // What a faulty kernel gave must not become a snapshot. The runner turns the finding into a failure.
         snapshots.withdraw();
         return Ok(Outcome { warnings: verdict.warnings, ..Outcome::new(Status::Pass, "") });
     } else {

@@ -45,7 +45,7 @@ impl Passes<'_> {
 
     /// Runs the further passes that it takes to trust the first. Results that are to become snapshots (`is_new`)
     /// must come out alike under every filling.
-    pub fn settle_doubts(&mut self, verdict: &mut Verdict, is_new: bool) -> Result<(), Stop> {
+    pub fn run_confirming_passes(&mut self, verdict: &mut Verdict, is_new: bool) -> Result<(), Stop> {
         let case = self.inputs.case;
         let mut wants_mild = is_new;
         let mut unvouched = Vec::new();
@@ -60,8 +60,12 @@ impl Passes<'_> {
         let first_results = self.results(unvouched)?;
 
         let wants_second = is_new || one_filling_may_miss(case, verdict);
-        let is_sound = verdict.is_sound();
-        if is_sound && wants_second || verdict.may_be_unwritten() && !(is_sound && wants_mild) {
+        // A mild pass exposes unwritten values too, but runs only if nothing has failed.
+        let needs_second = match verdict.is_sound() {
+            true => wants_second || (verdict.may_be_unwritten() && !wants_mild),
+            false => verdict.may_be_unwritten(),
+        };
+        if needs_second {
             verdict.confirm(self.run(Filling::Second)?, case);
         }
         if wants_mild && verdict.is_sound() {

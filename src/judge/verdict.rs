@@ -173,7 +173,7 @@ impl Verdict {
     }
 
     /// Once all passes have run: refuses a check that has held only because it could not fail.
-    pub fn refuse_empty_checks(&self) -> Result<(), Problem> {
+    pub fn refuse_vacuous_checks(&self) -> Result<(), Problem> {
         self.doubtful.clone().filter(|_| self.is_sound()).map_or(Ok(()), Err)
     }
 

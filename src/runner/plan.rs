@@ -214,8 +214,10 @@ impl Loader<'_> {
         let has_no_source = apis.is_empty();
         apis.retain(|&api| selection.api.is_none_or(|wanted| wanted == api));
         apis.iter().copied().for_each(self.on_api);
-        // Resolving it says what is missing.
-        apis.extend(has_no_source.then_some(Api::OpenCl));
+        if has_no_source {
+            // Any API will do, since resolving reports the missing source.
+            apis.push(Api::OpenCl);
+        }
         match apis.into_iter().map(|api| resolve(document, index, api, selection.validate)).collect() {
             Ok(cases) => Planned::new(document, index, id, tags, cases, selection.track_inputs).map(Ok),
             Err(message) => Some(Err(Box::new(invalid(&document.file.shown, id, message)))),

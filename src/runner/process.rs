@@ -22,7 +22,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// For what is no case's doing: starting a driver, making a context, tidying.
+/// For what is no case's doing: starting a driver, making a context, saving programs.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Drivers leak. A worker that has grown by this much since its first cases is replaced.
 const MOST_GROWTH: usize = 192 << 20;
@@ -38,7 +38,7 @@ pub struct Worker {
     pub cases_run: usize,
     /// It has died, hangs or may be damaged, and takes no more cases.
     pub is_spent: bool,
-    is_untidy: bool,
+    has_unsaved_programs: bool,
     child: Option<Child>,
     channel: Channel,
     output: File,
@@ -78,7 +78,7 @@ impl Worker {
             device: None,
             cases_run: 0,
             is_spent: false,
-            is_untidy: false,
+            has_unsaved_programs: false,
             child: Some(command.spawn()?),
             channel: Channel::new(ours),
             output,
@@ -163,8 +163,8 @@ impl Worker {
         }
     }
 
-    pub fn tidy(&mut self) -> Result<(), String> {
-        if std::mem::take(&mut self.is_untidy) { self.ask(&Request::Tidy, "saving programs") } else { Ok(()) }
+    pub fn save_programs(&mut self) -> Result<(), String> {
+        if std::mem::take(&mut self.has_unsaved_programs) { self.ask(&Request::SavePrograms, "saving programs") } else { Ok(()) }
     }
 
     /// Starts these cases of one file. Each has an [`Self::outcome`], until the worker [`Self::is_spent`].
@@ -191,8 +191,8 @@ impl Worker {
             reply = self.receive(CHECKER_PATIENCE + timeout);
         }
         let failure = match reply {
-            Ok(Reply::Outcome { outcome, waited_for_checker, is_untidy, is_last }) => {
-                (self.is_untidy, self.is_spent) = (is_untidy, is_last);
+            Ok(Reply::Outcome { outcome, waited_for_checker, has_unsaved_programs, is_last }) => {
+                (self.has_unsaved_programs, self.is_spent) = (has_unsaved_programs, is_last);
                 let outranks_timeout = outcome.is_bad() && outcome.reason < Some(Reason::Timeout);
                 if outcome.duration().saturating_sub(waited_for_checker) <= timeout || outranks_timeout {
                     return Observed::from(*outcome);
@@ -211,7 +211,7 @@ impl Worker {
             Outcome { output: self.take_output(), seconds: started.elapsed().as_secs_f64(), ..failure.into() };
         Observed {
             died_in_kernel: stopped_in == Some(Phase::Running),
-            is_outside_kernel: is_timeout
+            timed_out_in_host_work: is_timeout
                 && matches!(stopped_in, Some(Phase::Python | Phase::Filling | Phase::Judging | Phase::Checking)),
             ..outcome.into()
         }

@@ -1,6 +1,6 @@
 //! What a worker and its parent say to each other: lines of JSON over a socket, which is the worker's standard input.
 //!
-//! A worker that runs cases first says [`Reply::Devices`]. It then answers `Open` and `Tidy` with `Done`, and `Run`
+//! A worker that runs cases first says [`Reply::Devices`]. It then answers `Open` and `SavePrograms` with `Done`, and `Run`
 //! with one `Outcome` for each case. After an outcome that may have damaged it, it exits. Its standard output and
 //! error are one file in memory, since kernels print there.
 
@@ -61,7 +61,7 @@ pub enum Request {
     /// Makes a context on this device.
     Open(Device),
     Run(Job),
-    Tidy,
+    SavePrograms,
     /// Fills the cache with these cases' programs. It has no answer.
     Compile {
         device: Device,
@@ -78,8 +78,8 @@ pub enum Reply {
         outcome: Box<Outcome>,
         /// This much of its time does not count towards its timeout.
         waited_for_checker: Duration,
-        /// The worker has something to do on [`Request::Tidy`].
-        is_untidy: bool,
+        /// The worker has something to do on [`Request::SavePrograms`].
+        has_unsaved_programs: bool,
         /// The worker exits now, and leaves the rest of the job undone.
         is_last: bool,
     },

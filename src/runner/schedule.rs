@@ -147,7 +147,7 @@ impl<'a> Feeder<'a> {
             self.report_smallest(&mut worker);
             last_group = Some(batch.group);
             self.queue.finish(batch, done);
-            worker.take_if(|worker| worker.tidy().is_err() || worker.has_grown());
+            worker.take_if(|worker| worker.save_programs().is_err() || worker.has_grown());
         }
         self.runner.idle().extend(worker);
     }

@@ -1,4 +1,4 @@
-//! Turns all that was observed of a case into its outcome. Every rule that changes a verdict is applied here, once.
+//! Turns all that was observed of a case into its outcome. Findings, `xfail` and `--deny` are applied only here.
 
 use super::{Planned, Settings};
 use crate::manifest::Denial;
@@ -10,11 +10,11 @@ pub struct Observed {
     /// What the worker answered, or how it ended without an answer.
     pub outcome: Outcome,
     /// What a sanitizer found.
-    pub finding: Option<Failure>,
+    pub sanitizer_failure: Option<Failure>,
     /// Present for a crash that did not come again when the case ran alone.
     pub lone_rerun: Option<LoneRerun>,
     /// The failure came about outside the kernel and its build, so no `xfail` can be about it.
-    pub is_outside_kernel: bool,
+    pub timed_out_in_host_work: bool,
     /// Its process died, or was stopped, while the kernel ran.
     pub died_in_kernel: bool,
 }
@@ -28,22 +28,22 @@ pub struct LoneRerun {
 
 impl From<Outcome> for Observed {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, finding: None, lone_rerun: None, is_outside_kernel: false, died_in_kernel: false }
+        Self { outcome, sanitizer_failure: None, lone_rerun: None, timed_out_in_host_work: false, died_in_kernel: false }
     }
 }
 
 pub fn settle(case: &Planned, device: Option<String>, observed: Observed, settings: &Settings) -> Outcome {
-    let Observed { mut outcome, finding, lone_rerun, is_outside_kernel, .. } = observed;
+    let Observed { mut outcome, sanitizer_failure, lone_rerun, timed_out_in_host_work, .. } = observed;
     apply_findings(&mut outcome);
-    if let Some(finding) = finding {
-        // A finding explains more than the wrong result that it led to.
-        let Outcome { seconds, output, not_run, .. } = outcome;
-        outcome = Outcome { seconds, output, not_run, ..finding.into() };
+    if let Some(Failure { reason, message, .. }) = sanitizer_failure {
+        // It explains more than the wrong result that it led to.
+        fail(&mut outcome, reason, message);
+        (outcome.buffer, outcome.index) = (None, None);
     }
     match (&lone_rerun, &device) {
         // It may be another case's fault, which this one's `xfail` does not cover.
         (Some(rerun), _) => outcome.message += &rerun.explain(),
-        (None, Some(device)) if !is_outside_kernel => apply_xfail(&mut outcome, &case.xfail, device, settings),
+        (None, Some(device)) if !timed_out_in_host_work => apply_xfail(&mut outcome, &case.xfail, device, settings),
         _ => {}
     }
     deny(&mut outcome, &settings.deny);
@@ -95,7 +95,11 @@ fn apply_xfail(outcome: &mut Outcome, xfails: &[Xfail], device: &str, settings: 
             }
         }
         (Status::Fail, Some(reason)) => {
-            if let Some(xfail) = xfails.iter().find(|xfail| xfail.excuses(device, reason)) {
+            // An `xfail` that names a finding also covers the wrong result that it causes on some devices.
+            let names_cause = |xfail: &Xfail| {
+                xfail.reason.is_some() && outcome.findings.iter().any(|found| xfail.excuses(device, found.reason))
+            };
+            if let Some(xfail) = xfails.iter().find(|xfail| xfail.excuses(device, reason) || names_cause(xfail)) {
                 outcome.status = Status::Xfail;
                 outcome.message = format!("{}\n{}", xfail.why, outcome.message);
             } else if xfails.iter().any(|xfail| xfail.reason.is_none() && xfail.applies_to(device)) {
@@ -183,7 +187,7 @@ mod tests {
             (
                 "a slow reference",
                 "reason = 'timeout',",
-                Observed { is_outside_kernel: true, ..failed(Timeout) },
+                Observed { timed_out_in_host_work: true, ..failed(Timeout) },
                 (Fail, Some(Timeout)),
             ),
             (

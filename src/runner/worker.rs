@@ -80,7 +80,7 @@ fn serve(summons: &Summons) -> io::Result<()> {
                     return Ok(());
                 }
             }
-            Request::Tidy => session.tidy()?,
+            Request::SavePrograms => session.save_programs()?,
             Request::Compile { device, options, files } => compile(&device, &options, files),
         }
     }
@@ -92,9 +92,9 @@ impl Session {
         Ok(())
     }
 
-    fn tidy(&mut self) -> io::Result<()> {
+    fn save_programs(&mut self) -> io::Result<()> {
         let (backend, _) = self.opened.as_mut().ok_or(io::ErrorKind::InvalidInput)?;
-        backend.tidy();
+        backend.save_programs();
         // What the compiler prints now belongs to no case.
         take_output(&self.output);
         self.channel.send(&Reply::Done(Ok(())))
@@ -124,7 +124,7 @@ impl Session {
             self.channel.send(&Reply::Outcome {
                 waited_for_checker: outcome.waited_for_checker,
                 outcome: Box::new(outcome),
-                is_untidy: backend.is_untidy(),
+                has_unsaved_programs: backend.has_unsaved_programs(),
                 is_last,
             })?;
             if is_last {
@@ -145,6 +145,7 @@ fn run(
     enter: &dyn Fn(Phase),
 ) -> Outcome {
     let started = Instant::now();
+    // Python starts only if the manifest calls it, and a build needs none of its values.
     let case = match options.only_build {
         true => document
             .resolve(index, device.api, Some(device.sizes))

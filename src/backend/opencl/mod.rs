@@ -127,11 +127,11 @@ impl Backend for OpenCl {
         self.memories.release();
     }
 
-    fn is_untidy(&self) -> bool {
+    fn has_unsaved_programs(&self) -> bool {
         self.programs.all().any(|program| program.wants_saving(&self.link))
     }
 
-    fn tidy(&mut self) {
+    fn save_programs(&mut self) {
         self.programs.all_mut().filter(|program| program.wants_saving(&self.link)).for_each(Built::save);
     }
 }

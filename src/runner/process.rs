@@ -164,7 +164,11 @@ impl Worker {
     }
 
     pub fn save_programs(&mut self) -> Result<(), String> {
-        if std::mem::take(&mut self.has_unsaved_programs) { self.ask(&Request::SavePrograms, "saving programs") } else { Ok(()) }
+        if std::mem::take(&mut self.has_unsaved_programs) {
+            self.ask(&Request::SavePrograms, "saving programs")
+        } else {
+            Ok(())
+        }
     }
 
     /// Starts these cases of one file. Each has an [`Self::outcome`], until the worker [`Self::is_spent`].

@@ -200,7 +200,7 @@ fn run_under_all(case: &Planned, device: &Device, options: &Options, timeout: Du
     for tool in Tool::all(device.api)? {
         let observed = run_under(tool, case, device, options, timeout)?;
         let would_recur = matches!(observed.outcome.reason, Some(Reason::Build | Reason::Signature | Reason::Timeout));
-        if observed.finding.is_some() || would_recur {
+        if observed.sanitizer_failure.is_some() || would_recur {
             return Ok(observed);
         }
         runs.push(observed);
@@ -231,7 +231,7 @@ fn run_under(
     // A kernel that never ran to its end leaves a tool nothing to sum up.
     let was_stopped = observed.outcome.is_bad() && observed.outcome.reason <= Some(Reason::Timeout);
     match tool.has_findings(&log) {
-        Ok(true) => observed.finding = Some(finding(&log, case, device)),
+        Ok(true) => observed.sanitizer_failure = Some(finding(&log, case, device)),
         Ok(false) => {}
         Err(_) if was_stopped => observed.outcome.output += &log,
         Err(why) => return Err(format!("{why}\n{log}{}", observed.outcome.output)),

@@ -28,7 +28,13 @@ pub struct LoneRerun {
 
 impl From<Outcome> for Observed {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, sanitizer_failure: None, lone_rerun: None, timed_out_in_host_work: false, died_in_kernel: false }
+        Self {
+            outcome,
+            sanitizer_failure: None,
+            lone_rerun: None,
+            timed_out_in_host_work: false,
+            died_in_kernel: false,
+        }
     }
 }
 
@@ -193,13 +199,13 @@ mod tests {
             (
                 "a finding behind the named fault",
                 "reason = 'mismatch',",
-                Observed { finding: finding(), ..failed(Mismatch) },
+                Observed { sanitizer_failure: finding(), ..failed(Mismatch) },
                 (Fail, Some(Sanitizer)),
             ),
             (
                 "a finding",
                 "reason = 'sanitizer',",
-                Observed { finding: finding(), ..passed() },
+                Observed { sanitizer_failure: finding(), ..passed() },
                 (Xfail, Some(Sanitizer)),
             ),
         ];

@@ -30,8 +30,8 @@ fn the_shipped_cases_pass_on_both_apis_against_the_same_snapshots() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn each_shipped_case_catches_a_planted_bug_on_both_apis() {
-    shipped::each_catches_its_bug("cuda", "cu");
-    shipped::each_catches_its_bug("opencl", "cl");
+    shipped::each_catches_its_bug("cuda", "cu", &[]);
+    shipped::each_catches_its_bug("opencl", "cl", &[]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod bench;
 mod building;
 mod cache;
 mod cargo;
+mod engine;
 mod excuses;
 mod files;
 mod gpu;

@@ -39,11 +39,15 @@ pub fn project() -> Project {
     project
 }
 
-pub fn each_catches_its_bug(api: &str, extension: &str) {
+/// `left_out` are the cases that the device cannot run.
+pub fn each_catches_its_bug(api: &str, extension: &str, left_out: &[&str]) {
     let project = project();
     assert_eq!(project.files("cases"), BUGS.map(|(case, ..)| format!("{case}.toml")));
     let bugs = BUGS.map(|(case, kernel, from, to)| (case, format!("kernels/{kernel}.{extension}"), from, to));
-    let bugs: Vec<_> = bugs.into_iter().filter(|(_, kernel, ..)| project.path(kernel).exists()).collect();
+    let bugs: Vec<_> = bugs
+        .into_iter()
+        .filter(|(case, kernel, ..)| project.path(kernel).exists() && !left_out.contains(case))
+        .collect();
     for (_, kernel, from, to) in &bugs {
         project.edit(kernel, from, to);
     }
@@ -54,7 +58,9 @@ pub fn each_catches_its_bug(api: &str, extension: &str) {
         let own = results.iter().filter(|result| result["file"] == format!("cases/{case}.toml"));
         let failed: Vec<_> = own.filter(|result| result["status"] == "fail").collect();
         let is_caught = |result: &&serde_json::Value| {
-            ["mismatch", "snapshot-changed", "out-of-bounds", "unwritten"].iter().any(|it| result["reason"] == *it)
+            ["mismatch", "snapshot-changed", "out-of-bounds", "unwritten", "race", "uninitialized"]
+                .iter()
+                .any(|it| result["reason"] == *it)
         };
         assert!(!failed.is_empty() && failed.iter().all(is_caught), "{case} on {api}: {failed:#?}");
     }
@@ -62,5 +68,5 @@ pub fn each_catches_its_bug(api: &str, extension: &str) {
 
 #[test]
 fn each_case_catches_a_planted_bug() {
-    each_catches_its_bug("opencl", "cl");
+    each_catches_its_bug("opencl", "cl", &[]);
 }

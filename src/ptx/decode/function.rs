@@ -227,7 +227,8 @@ impl<'a> Decoder<'a, '_> {
     fn spill_if_addressed(&mut self, index: usize) -> Result<()> {
         let declared = &self.body.declarations[index];
         let Some(&Storage::Columns { first, size }) = self.storage.get(&(index, 0)) else { return Ok(()) };
-        let takes_address = |statement: &Statement| matches!(statement.arguments[..], [_, Argument::Name(name, _)] if name == declared.name);
+        let is_named = |argument: &Argument| matches!(argument, Argument::Name(name, _) if *name == declared.name);
+        let takes_address = |statement: &Statement| matches!(&statement.arguments[..], [_, from] if is_named(from));
         if self.body.statements.iter().any(takes_address) {
             let words =
                 Declaration { size: size.next_multiple_of(4).into(), align: declared.align.max(4), ..declared.clone() };

@@ -137,7 +137,8 @@ impl World<'_> {
         self.chosen.map_or(self.launch.blocks(), |chosen| chosen.len() as u64)
     }
 
-    /// Counts instructions that have run and blocks that have ended, and returns what is left of the budget if `block` may go on.
+    /// Counts instructions that have run and blocks that have ended. If `block` may go on, returns what is left of
+    /// the budget.
     pub(super) fn account(&self, instructions: u64, ends: u64, block: u64) -> Result<u64, FaultKind> {
         let executed = self.executed.fetch_add(instructions, Relaxed) + instructions;
         let left = self.budget.checked_sub(executed).ok_or(FaultKind::Budget)?;

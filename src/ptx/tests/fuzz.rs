@@ -19,8 +19,9 @@ const BODY: &str = ".shared .b64 gate; mbarrier.init.shared.b64 [gate], 1; mbarr
     L: .branchtargets A, B; and.b32 %r2, %t, 1; brx.idx %r2, L; A: bar.sync 1, 32; B: bar.warp.sync -1;
     @!%p0 st.global.u32 [%mine + -0], ~(3 << 2); mov.u32 %r3, rest; ld.const.f32 %f0, [c];";
 
-const PIECES: &str = "{ } [ ] ( ) , ; : ! @ | - + < > = . \" /* // \n _ 0 1 -1 3 64 4294967296 -9223372036854775808 0f7FC00000 \
-    1e999 é %r1 %d1 %p1 %h1 %tid.x %clock64 %SP .v2 .v4 .v8 .b8 .b16 .b64 .b128 .f64 .f16x2 .pred .s64 .u8 .shared .local \
+const PIECES: &str = "{ } [ ] ( ) , ; : ! @ | - + < > = . \" /* // \n _ 0 1 -1 3 64 4294967296 \
+    -9223372036854775808 0f7FC00000 1e999 é %r1 %d1 %p1 %h1 %tid.x %clock64 %SP \
+    .v2 .v4 .v8 .b8 .b16 .b64 .b128 .f64 .f16x2 .pred .s64 .u8 .shared .local \
     .param .reg .sat .wide .cc f k table";
 
 /// Words and single marks.

@@ -10,7 +10,8 @@ fn error(text: &str) -> Error {
 #[test]
 fn an_entry_gives_the_layout_of_its_parameters() {
     let text = format!(
-        "{HEADER}.entry k(.param .u8 a, .param .u64 .ptr .shared .align 4 b, .param .align 16 .b8 c[20]) .maxntid 8, 4 {{}}"
+        "{HEADER}.entry k(.param .u8 a, .param .u64 .ptr .shared .align 4 b,
+            .param .align 16 .b8 c[20]) .maxntid 8, 4 {{}}"
     );
     let module = Module::parse(&text).unwrap();
     let entry = module.entries().next().unwrap();

@@ -57,7 +57,8 @@ fn a_shuffle_pairs_lanes_that_are_on_different_paths() {
 #[test]
 fn every_thread_gets_its_turn_at_a_lock() {
     let body = "LOCK: atom.global.cas.b32 %r2, [lock], 0, 1; setp.ne.u32 %p0, %r2, 0; @%p0 bra LOCK;
-        ld.global.u32 %r3, [%out]; add.u32 %r3, %r3, 1; st.global.u32 [%out], %r3; atom.global.exch.b32 %r2, [lock], 0;";
+        ld.global.u32 %r3, [%out]; add.u32 %r3, %r3, 1; st.global.u32 [%out], %r3;
+        atom.global.exch.b32 %r2, [lock], 0;";
     assert_eq!(output(".global .u32 lock;", body, 5, 64)[0], 320);
 }
 

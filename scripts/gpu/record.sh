@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Records real programs on a Hopper GPU, imports them, and checks that the cases pass, and fail with emptied kernels.
-# Needs nvcc, cuobjdump, and a python3 with PyTorch, Triton and CuPy. $KERNCASE is the binary. Without OpenCL's headers,
-# $OPENCL_PROGRAM names a build of tests/programs/opencl.c.
+# Needs nvcc, cuobjdump, and a python3 with PyTorch, Triton, JAX and CuPy. $KERNCASE is the binary.
+# Without OpenCL's headers, $OPENCL_PROGRAM names a build of tests/programs/opencl.c.
 # shellcheck disable=SC2317,SC2329 # The functions are called through `check`.
 set -uo pipefail
 
@@ -52,13 +52,58 @@ reproduces_fault() {
 }
 
 names_what_it_leaves_out() {
-    "$kerncase" record --out captures --wait 3s -- "$cuda" unfaithful 2>said
+    "$kerncase" record --out captures --wait 3s -- "$cuda" "$1" 2>said
     local code=$? reason
     cat said
-    for reason in 'indirect: pointers are stored' 'flip: .* graph was being captured' 'graph replay' 'await_flag: .* busy' 'recorded nothing'; do
+    for reason in "${@:2}" 'await_flag: .* busy' 'recorded nothing'; do
         grep -q "$reason" said || return
     done
     return "$code"
+}
+
+fault_in_graph() {
+    "$kerncase" record --out captures --on-failure -- "$cuda" graph_fault && {
+        "$kerncase" import captures --into .
+        verdicts '"reason":"crash"' 1
+    }
+}
+
+# kernels FOLDER: the name of each launch in a recording.
+kernels() { sed -n 's/^recorded\t[0-9]*-//p' "$1/kerncase.journal" | sort; }
+
+# most_pass FOLDER PERCENT: that many of a recording's launches become cases that pass.
+most_pass() {
+    "$kerncase" import "$1" --into .
+    local passed launches
+    passed=$("$kerncase" run --format json | grep -c '"status":"pass"')
+    launches=$(kernels "$1" | wc -l)
+    echo "$passed of $launches pass"
+    ((launches > 0 && 100 * passed >= $2 * launches))
+}
+
+# A step gives every launch under a graph that it gives without one, and the same weights as without the recorder.
+pytorch_graph() {
+    python3 "$programs/graph_models.py" torch-graph >plain.sum &
+    "$kerncase" record --out eager --frames 2 -- python3 "$programs/graph_models.py" torch >eager.sum &
+    "$kerncase" record --out graph --frames 2 -- python3 "$programs/graph_models.py" torch-graph >graph.sum
+    wait
+    [[ -s plain.sum ]] && cmp plain.sum graph.sum && cmp plain.sum eager.sum && [[ -n $(kernels eager) ]] &&
+        ! comm -23 <(kernels eager) <(kernels graph) | grep . && most_pass graph 90
+}
+
+# The autotuner may choose otherwise in each run, so the weights are compared without it.
+jax_weights() {
+    export XLA_FLAGS=--xla_gpu_autotune_level=0 XLA_PYTHON_CLIENT_PREALLOCATE=false
+    python3 "$programs/graph_models.py" jax >plain.sum &
+    "$kerncase" record --out captures -- python3 "$programs/graph_models.py" jax >recorded.sum
+    wait
+    [[ -s plain.sum ]] && cmp plain.sum recorded.sum
+}
+
+# With the defaults, nothing is left out but the autotuner's trials.
+jax_cases() {
+    "$kerncase" record --out captures -- python3 "$programs/graph_models.py" jax &&
+        ! grep -E '^(stopped|skipped)' captures/kerncase.journal | grep -v autotuner && most_pass captures 80
 }
 
 # check NAME COMMAND...: runs a check in the background, in a folder of its own.
@@ -74,6 +119,16 @@ check memories round_trip 3 -- "$cuda" memories
 check textures round_trip 1 -- "$cuda" textures
 check driver-api round_trip 1 -- "$cuda" driver
 check threads round_trip 12 --every 1 -- "$cuda" threads
+check graph-captured round_trip 15 --every 1 -- "$cuda" graph_captured
+check graph-built round_trip 12 --every 1 -- "$cuda" graph_built
+check graph-updated round_trip 21 --every 1 -- "$cuda" graph_updated
+check graph-neighbours round_trip 2 --every 1 -- "$cuda" graph_neighbours
+check graph-in-part round_trip 3 --kernel add --every 1 -- "$cuda" graph_captured graph_built graph_updated
+check graph-later round_trip 1 --frames 17 -- "$cuda" graph_updated
+check graph-fault fault_in_graph
+check pytorch-graph pytorch_graph
+check jax-weights jax_weights
+check jax-cases jax_cases
 check cupy round_trip 1 -- python3 "$programs/frameworks.py" cupy
 check triton round_trip 1 -- python3 "$programs/frameworks.py" triton
 check pytorch round_trip 2 -- python3 "$programs/frameworks.py" torch
@@ -82,7 +137,8 @@ check from-source from_source
 check cuda-fault reproduces_fault "$cuda"
 check opencl-fault reproduces_fault "$opencl"
 wait
-check left-out names_what_it_leaves_out
+check left-out names_what_it_leaves_out unfaithful 'indirect: pointers are stored'
+check graph-left-out names_what_it_leaves_out graph_unfaithful 'graph: it allocates' 'graph: it has a conditional'
 wait
 
 missed=0
@@ -96,13 +152,17 @@ for folder in *.check; do
     fi
 done
 
-echo "One launch that is not selected, without and with the recorder; then recording 256 MiB, and copying it twice:"
+echo "One launch that is not selected, without and with the recorder; then recording 256 MiB:"
 for program in "$cuda" "$opencl"; do
     "$program" many
     "$kerncase" record --out captures -- "$program" many 2>/dev/null
     "$kerncase" record --out captures -- "$program" large 2>&1 | head -n 1
     rm -r captures
 done
+echo "A graph of 1,000 kernels that are not selected, without and with the recorder:"
+"$cuda" graph_many
+"$kerncase" record --out captures -- "$cuda" graph_many 2>/dev/null
+echo "Copying 256 MiB twice:"
 head -c 256M /dev/urandom >bytes
 TIMEFORMAT='%R s'
 time { cp bytes first && cp bytes second; }

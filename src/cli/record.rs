@@ -86,6 +86,7 @@ impl Args {
                 .and_then(|()| Totals::update(&self.out, |totals| (totals.samples, totals.bytes) = (0, 0)))
                 .with_context(|| format!("cannot record into {}", self.out.display()))?;
         }
+        variables.extend(record::framework_variables());
         variables.push((settings::OUT, path::absolute(&self.out)?.into()));
         variables.extend(self.choices().into_iter().filter_map(|(name, value)| Some((name, value?.into()))));
         Ok(variables)

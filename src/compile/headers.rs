@@ -36,7 +36,7 @@ impl Headers {
 
     fn scan(&mut self, text: &[u8], own_folder: Option<&Path>, kernel: &Kernel, digest: &mut impl Hasher) {
         let found = includes::find(text);
-        self.may_be_incomplete |= found.has_computed;
+        self.may_be_incomplete |= !found.computed.is_empty();
         self.has_c_linkage |= memchr::memmem::find(text, b"\"C\"").is_some();
         for include in found.named {
             // The kernel's folders give the same answer for a name wherever it stands.

@@ -1,4 +1,6 @@
 //! Enough of C's preprocessor to find kernels that macros declare.
+//!
+//! The recorder library compiles this file, `lexer` and `condition` too, so they use nothing but `std`.
 
 use super::lexer::{self, TIGHT_PARENTHESIS, Token, text_at};
 use super::{Language, condition};
@@ -224,7 +226,7 @@ impl Preprocessor<'_> {
             let position = definition.parameters.iter().flatten().position(|parameter| parameter == token);
             let mut piece = match position.map(|position| arguments.get(position).cloned().unwrap_or_default()) {
                 None => vec![token.clone()],
-                Some(_) if previous == "#" => vec!["\"\"".into()],
+                Some(argument) if previous == "#" => vec![format!("\"{}\"", argument.concat()).into()],
                 Some(argument) if previous == "##" || text_at(body, at + 1) == "##" => argument,
                 Some(argument) => self.expand(argument, depth + 1),
             };

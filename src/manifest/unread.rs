@@ -47,7 +47,7 @@ impl Usage {
         // A header of the user's may declare the kernel, or the fields of a struct.
         let stands_alone = |text: &String| {
             let includes = includes::find(text.as_bytes());
-            !includes.has_computed && includes.named.iter().all(|include| !include.is_quoted)
+            includes.computed.is_empty() && includes.named.iter().all(|include| !include.is_quoted)
         };
         match text.filter(stands_alone) {
             Some(text) => {

@@ -48,6 +48,17 @@ pub fn loading_variables(library: &Path) -> Result<Vec<(&'static str, OsString)>
     Ok(variables)
 }
 
+/// Settings without which a framework's launches make poor cases or none. The user's own values stay.
+pub fn framework_variables() -> impl Iterator<Item = (&'static str, OsString)> {
+    let wanted = [
+        // A binary from an earlier run's cache has no source.
+        ("PYOPENCL_NO_CACHE", "1"),
+        // JAX would take most of the device's memory as one allocation, which no recording could hold.
+        ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
+    ];
+    wanted.into_iter().filter(|(name, _)| env::var_os(name).is_none()).map(|(name, value)| (name, value.into()))
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -23,8 +23,8 @@ pub struct Include {
 #[derive(Default)]
 pub struct Includes {
     pub named: Vec<Include>,
-    /// A macro gives some file's name, so only a compiler can tell all that is read.
-    pub has_computed: bool,
+    /// Where a macro stands for a file's name. With any, only a compiler can tell all that is read.
+    pub computed: Vec<usize>,
 }
 
 pub fn find(text: &[u8]) -> Includes {
@@ -39,7 +39,7 @@ pub fn find(text: &[u8]) -> Includes {
         cursor.skip_blanks();
         match cursor.peek() {
             Some(b'"' | b'<') => found.named.extend(cursor.operand(is_test)),
-            Some(letter) if is_in_word(letter) => found.has_computed = true,
+            Some(letter) if is_in_word(letter) => found.computed.push(cursor.at),
             _ => {}
         }
     }
@@ -157,7 +157,7 @@ mod tests {
         ] {
             let found = find(text.as_bytes());
             assert_eq!(found.named.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(), ["v.h"], "{text}");
-            assert!(!found.has_computed, "{text}");
+            assert!(found.computed.is_empty(), "{text}");
         }
     }
 
@@ -166,8 +166,8 @@ mod tests {
         for text in ["// Do not #include this.", "/* #include \"v.h\" */", "#define __has_include(x) 0", "#includes x"]
         {
             let found = find(text.as_bytes());
-            assert!(found.named.is_empty() && !found.has_computed, "{text}");
+            assert!(found.named.is_empty() && found.computed.is_empty(), "{text}");
         }
-        assert!(find(b"#include NAME(v.h)").has_computed);
+        assert_eq!(find(b"#include NAME(v.h)").computed, [9]);
     }
 }

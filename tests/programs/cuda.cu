@@ -202,23 +202,12 @@ static void threads() {
     REQUIRE(element(sum + 1) == 1 + 12 * 2);
 }
 
-// Stored pointers, a graph, and a kernel that waits for the host.
+// Stored pointers, and a kernel that waits for the host.
 static void unfaithful() {
     int *x = ramp(N, 0), **rows;
     OK(cudaMalloc(&rows, sizeof x));
     OK(cudaMemcpy(rows, &x, sizeof x, cudaMemcpyDefault));
     indirect<<<1, N>>>(rows);
-
-    cudaStream_t stream;
-    cudaGraph_t graph;
-    cudaGraphExec_t ready;
-    OK(cudaStreamCreate(&stream));
-    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    flip<<<1, N, 0, stream>>>(x);
-    OK(cudaStreamEndCapture(stream, &graph));
-    OK(cudaGraphInstantiate(&ready, graph));
-    OK(cudaGraphLaunch(ready, stream));
-    REQUIRE(element(x + 9) == ~1);
 
     int *flag;
     OK(cudaMallocHost(&flag, sizeof(int)));
@@ -269,11 +258,15 @@ static void many() {
     printf("%.0f ns\n", best * 1e9);
 }
 
+#include "graphs.cuh"
+
 int main(int count, char **names) {
 #define SCENE(name) {#name, name}
     const std::map<std::string, void (*)()> scenes = {
         SCENE(basic),   SCENE(variables),  SCENE(attributes), SCENE(memories), SCENE(textures), SCENE(driver),
         SCENE(threads), SCENE(unfaithful), SCENE(fault),      SCENE(large),    SCENE(many),
+        SCENE(graph_captured),   SCENE(graph_built), SCENE(graph_updated), SCENE(graph_neighbours),
+        SCENE(graph_unfaithful), SCENE(graph_fault), SCENE(graph_many),
     };
     for (int i = 1; i < count; i++) scenes.at(names[i])();
 }

@@ -224,16 +224,59 @@ static void linked(void) {
     run_twice(clLinkProgram(context, 0, NULL, "", 1, &unit, NULL, NULL, NULL));
 }
 
-static void binary(void) {
-    cl_program first = from_source("kernel void twice(global int *x) { x[get_global_id(0)] *= 2; }");
-    OK(clBuildProgram(first, 0, NULL, "", NULL, NULL));
+static cl_program compiled(const char *source, const char *options) {
+    cl_program unit = from_source(source);
+    OK(clCompileProgram(unit, 0, NULL, options, 0, NULL, NULL, NULL, NULL));
+    return unit;
+}
+
+// A kernel and a library, which each define a macro and a function of their own.
+static void link_with(const char *library, const char *options) {
+    cl_program helper = compiled(library, options);
+    cl_program units[] = {
+        clLinkProgram(context, 0, NULL, "-create-library", 1, &helper, NULL, NULL, NULL),
+        compiled("#ifndef K\n#define K 2\n#endif\nint times(int, int);\nstatic int k(void) { return K; }\n"
+                 "kernel void twice(global int *x) { x[get_global_id(0)] = times(x[get_global_id(0)], k()); }", "-DONE=1"),
+    };
+    run_twice(clLinkProgram(context, 0, NULL, "", 2, units, NULL, NULL, NULL));
+}
+
+static void units(void) { link_with("#define K ONE\nint times(int a, int b) { return a * b * K; }", "-DONE=1"); }
+
+// Units that would be wrong as one source.
+static void clashing(void) {
+    link_with("static int k(void) { return 1; }\nint times(int a, int b) { return a * b * k(); }", "-DONE=1");
+    link_with("int times(int a, int b) { return a * b - ONE; }", "-DONE=0");
+}
+
+// Names its header through macros, and writes its binary to a file.
+static void save(void) {
+    FILE *file = fopen("factor.h", "w");
+    REQUIRE(file && fputs("#define FACTOR (ONE + 1)\n", file) >= 0 && fclose(file) == 0);
+    cl_program unit = compiled("#include TEXT(HOME/factor.h)\n"
+                               "kernel void twice(global int *x) { x[get_global_id(0)] *= FACTOR; }",
+                               "-I . -D ONE=1 -D HOME=. -D QUOTE(x)=#x -D TEXT(x)=QUOTE(x)");
+    cl_program program = clLinkProgram(context, 0, NULL, "", 1, &unit, NULL, NULL, NULL);
+    REQUIRE(remove("factor.h") == 0);
     size_t size;
-    OK(clGetProgramInfo(first, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
-    const unsigned char *code = malloc(size);
-    OK(clGetProgramInfo(first, CL_PROGRAM_BINARIES, sizeof code, &code, NULL));
-    cl_program second = clCreateProgramWithBinary(context, 1, &device, &size, &code, NULL, NULL);
-    OK(clBuildProgram(second, 0, NULL, "", NULL, NULL));
-    run_twice(second);
+    OK(clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
+    unsigned char *code = malloc(size);
+    OK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof code, &code, NULL));
+    OK(clReleaseProgram(program));
+    OK(clReleaseProgram(unit));
+    file = fopen("twice.cache", "w");
+    REQUIRE(file && fwrite(code, size, 1, file) == 1 && fclose(file) == 0);
+}
+
+static void load(void) {
+    static unsigned char room[1 << 22];
+    const unsigned char *code = room;
+    FILE *file = fopen("twice.cache", "r");
+    REQUIRE(file);
+    size_t size = fread(room, 1, sizeof room, file);
+    cl_program program = clCreateProgramWithBinary(context, 1, &device, &size, &code, NULL, NULL);
+    OK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+    run_twice(program);
 }
 
 static void shared(void) {
@@ -341,9 +384,10 @@ int main(int count, char **names) {
 #define SCENE(name) {#name, name}
     const struct { const char *name; void (*run)(void); } scenes[] = {
         SCENE(basic),   SCENE(buffers),  SCENE(images),  SCENE(events), SCENE(abandoned), SCENE(backlog),
-        SCENE(refused), SCENE(callback), SCENE(threads), SCENE(linked), SCENE(binary),    SCENE(shared),
+        SCENE(refused), SCENE(callback), SCENE(threads), SCENE(linked), SCENE(units),     SCENE(shared),
         SCENE(frames),  SCENE(unmarked), SCENE(fault),   SCENE(medium), SCENE(large),     SCENE(many),
-        SCENE(pending), SCENE(idle),     SCENE(fail),    SCENE(small_files), {NULL, NULL},
+        SCENE(pending), SCENE(idle),     SCENE(fail),    SCENE(clashing), SCENE(save),     SCENE(load),
+        SCENE(small_files), {NULL, NULL},
     };
     // A deadlock must fail a test, not hang it.
     alarm(120);

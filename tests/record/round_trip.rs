@@ -60,10 +60,37 @@ fn a_buffer_of_many_chunks() {
 }
 
 #[test]
+fn units_that_are_linked_keep_their_source() {
+    scenes("units", 1);
+}
+
+#[test]
+fn units_that_would_be_wrong_as_one_source_are_kept_as_a_binary() {
+    let project = project();
+    project.kerncase("record --out captures -- ./app clashing").exits(0);
+    import_and_pass(&project, 2);
+}
+
+#[test]
+fn a_binary_that_the_process_made_itself_keeps_its_source_and_options() {
+    scenes("save load", 1);
+}
+
+#[test]
 fn a_program_that_exists_only_as_a_binary() {
     let project = project();
-    project.kerncase("record --out captures -- ./app binary").exits(0);
+    Ran::of(project.program("./app").arg("save")).exits(0);
+    project.kerncase("record --out captures -- ./app load").exits(0);
     import_and_pass(&project, 1);
+}
+
+#[test]
+fn frameworks_are_set_up_for_recording_unless_the_user_has_chosen() {
+    let project = Project::new();
+    let mut record = project.command("record --out captures --print-env");
+    let printed = Ran::of(record.env("XLA_PYTHON_CLIENT_PREALLOCATE", "true").env_remove("PYOPENCL_NO_CACHE"));
+    let printed = printed.exits(0).stdout;
+    assert!(printed.contains("PYOPENCL_NO_CACHE=") && !printed.contains("XLA_"), "{printed}");
 }
 
 #[test]

@@ -18,6 +18,11 @@ unsafe extern "C" {
     pub safe fn atexit(handler: extern "C" fn()) -> c_int;
 }
 
+pub fn is_main_thread() -> bool {
+    // The link is `PROCESS/task/THREAD`.
+    fs::read_link("/proc/thread-self").map_or(true, |link| link.iter().next() == link.iter().next_back())
+}
+
 /// A shared library, which is never closed.
 #[derive(Clone, Copy)]
 pub struct Library(usize);

@@ -14,7 +14,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::{env, path};
 
 /// Why a launch is not recorded.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Problem {
     /// Something about this launch; the next may be fine.
     Skip(String),

@@ -52,6 +52,11 @@ impl Selector {
         self.kernels[kernel.0].wanted
     }
 
+    /// False if no such launch can be admitted any more.
+    pub fn may_admit(&self, kernel: KernelId, shape: &Shape) -> bool {
+        self.wants(kernel) && !self.kernels[kernel.0].shapes.contains(shape)
+    }
+
     /// Counts a launch, and gives its frame if it is to be recorded.
     pub fn admit(&mut self, settings: &Settings, kernel: KernelId, shape: &Shape) -> Option<u64> {
         let tally = &mut self.kernels[kernel.0];

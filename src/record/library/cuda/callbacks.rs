@@ -1,14 +1,15 @@
 //! Reading the parameters of the driver calls that CUPTI reports. Layouts are those of `generated_cuda_meta.h`.
 
-use super::driver::{Handle, OURS};
-use super::launch::{self, Request, Running};
+use super::driver::{Handle, OURS, PER_THREAD_STREAM};
+use super::graphs::{self, Replay, Update};
+use super::launch::{self, CLUSTER, COOPERATIVE, Request, Running};
 use super::modules;
 use super::textures::{self, Resource, TextureDescription};
 use crate::os::c_slice;
 use crate::recorder::{attempt, guarded, skip};
-use crate::sync::{Pass, lock};
+use crate::sync::{Pass, Turn, lock};
 use std::cell::Cell;
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 
 /// The start of `CUpti_CallbackData`.
 #[repr(C)]
@@ -17,7 +18,7 @@ pub struct CallbackData {
     site: u32,
     function_name: *const c_char,
     parameters: *const (),
-    result: *const u32,
+    result: *const Cell<u32>,
     symbol_name: *const c_char,
     context: Handle,
     context_id: u32,
@@ -35,6 +36,13 @@ pub enum Call {
     Transfer,
     BeginGraph,
     EndGraph,
+    Instantiate,
+    LaunchGraph,
+    UpdateGraph,
+    UpdateChild,
+    UpdateNode,
+    EnableNode,
+    DestroyExecutable,
     LoadImage,
     LoadLibrary,
     LoadFile,
@@ -56,13 +64,19 @@ impl Call {
             "cuLaunchKernel" => Self::Launch,
             "cuLaunchCooperativeKernel" => Self::LaunchCooperative,
             "cuLaunchKernelEx" => Self::LaunchWithAttributes,
-            "cuGraphLaunch" => {
-                Self::Unrecordable("a CUDA graph", "the kernels of a graph replay cannot be seen one by one")
-            }
+            "cuGraphLaunch" => Self::LaunchGraph,
+            "cuGraphExecUpdate" => Self::UpdateGraph,
+            "cuGraphExecChildGraphNodeSetParams" => Self::UpdateChild,
+            "cuGraphNodeSetEnabled" => Self::EnableNode,
+            "cuGraphExecDestroy" => Self::DestroyExecutable,
+            name if name.starts_with("cuGraphExec") && name.contains("NodeSet") => Self::UpdateNode,
+            name if name.starts_with("cuGraphInstantiate") => Self::Instantiate,
             "cuLaunch" | "cuLaunchGrid" | "cuLaunchGridAsync" | "cuLaunchCooperativeKernelMultiDevice" => {
                 Self::Unrecordable("a kernel", "it was launched through a deprecated function")
             }
-            "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => Self::BeginGraph,
+            "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" | "cuStreamBeginRecaptureToGraph" => {
+                Self::BeginGraph
+            }
             "cuStreamEndCapture" => Self::EndGraph,
             "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" => Self::LoadImage,
             "cuLibraryLoadData" => Self::LoadLibrary,
@@ -104,12 +118,21 @@ struct Fields<A, B, C = (), D = ()>(A, B, C, D);
 
 type Pointers = *const *const u8;
 
-/// Carried values other than the address of a [`Running`] launch.
+/// What lasts from before a recorded call to after it.
+enum Recording {
+    Kernel(Box<Running>, Turn),
+    Graph(Replay),
+}
+
+/// Carried values other than the address of a [`Recording`].
 const NOTHING: u64 = 0;
 const PASS: u64 = 1;
 
 pub fn on_call(call: Call, data: &CallbackData) {
     if OURS.replace(true) {
+        if let (Call::LaunchGraph, Some(graph)) = (call, graphs::answer_probe()) {
+            data.redirect(graph);
+        }
         return;
     }
     // SAFETY: CUPTI gives the same place before and after a call.
@@ -118,39 +141,67 @@ pub fn on_call(call: Call, data: &CallbackData) {
         carried.set(before(call, data));
     } else {
         // SAFETY: after a call, this points to its `CUresult`.
-        let result = unsafe { *data.result };
-        guarded(|_| after(call, data, result));
+        let result = unsafe { &*data.result };
+        guarded(|_| after(call, data, result.get()));
         match carried.replace(NOTHING) {
             NOTHING => {}
             PASS => drop(Pass::resume()),
             // SAFETY: `before` made the box for this call.
-            running => unsafe { Box::from_raw(running as *mut Running) }.finish(result),
+            recording => unsafe { Box::from_raw(recording as *mut Recording) }.finish(result),
         }
     }
     OURS.set(false);
 }
 
 fn before(call: Call, data: &CallbackData) -> u64 {
-    match call {
+    let recording = match call {
         Call::Launch | Call::LaunchCooperative | Call::LaunchWithAttributes => {
             // SAFETY: the call is a launch.
-            if let Some(running) = unsafe { request(call, data) }.and_then(|request| launch::start(&request)) {
-                return Box::into_raw(Box::new(running)) as u64;
-            }
+            let started = unsafe { request(call, data) }.and_then(|request| launch::start(&request));
+            started.map(|(running, turn)| Recording::Kernel(running.into(), turn))
         }
-        Call::Unrecordable(what, why) => _ = attempt(what, |_| skip::<()>(why)),
-        Call::Transfer | Call::BeginGraph => {}
+        Call::LaunchGraph => {
+            // SAFETY: these are the parameters of `cuGraphLaunch`.
+            let &Fields(executable, stream, (), ()) = unsafe { data.parameters::<Fields<Handle, Handle>>() };
+            let replay = graphs::launch(executable, data.stream(stream), data.context, data.context_id);
+            replay.inspect(|replay| data.redirect(replay.stand_in())).map(Recording::Graph)
+        }
+        Call::DestroyExecutable => {
+            // A shadow keeps the graph's user objects alive, so it must go even if the recording has stopped.
+            // SAFETY: the executable graph is the only parameter.
+            graphs::destroy(unsafe { *data.parameters() });
+            return NOTHING;
+        }
+        Call::Unrecordable(what, why) => attempt(what, |_| skip(why)),
+        Call::Transfer | Call::BeginGraph => None,
         _ => return NOTHING,
+    };
+    if let Some(recording) = recording {
+        return Box::into_raw(Box::new(recording)) as u64;
     }
     std::mem::forget(Pass::take());
     PASS
 }
 
+impl Recording {
+    fn finish(self, result: &Cell<u32>) {
+        match self {
+            Self::Kernel(running, _turn) => _ = running.finish(result.get()),
+            Self::Graph(_) if result.get() != 0 => {}
+            Self::Graph(replay) => {
+                if let Err(error) = replay.run() {
+                    // The graph has not run to its end, which the program must not miss.
+                    result.set(error.code);
+                    attempt::<()>(graphs::LABEL, |_| Err(error.into()));
+                }
+            }
+        }
+    }
+}
+
 /// # Safety
 /// `call` must be the launch function that `data` describes.
 unsafe fn request(call: Call, data: &CallbackData) -> Option<Request> {
-    const COOPERATIVE: u32 = 2;
-    const CLUSTER: u32 = 4;
     type Config = Fields<Sizes, *const Attribute, u32>;
     // SAFETY: the parameters are the launch function's, in order. The cooperative one has no `extra`.
     let (function, sizes, attributes, parameters, extra) = unsafe {
@@ -168,7 +219,7 @@ unsafe fn request(call: Call, data: &CallbackData) -> Option<Request> {
     (function != 0).then(|| Request {
         context: data.context,
         context_id: data.context_id,
-        stream: sizes.stream,
+        stream: data.stream(sizes.stream),
         function,
         grid: sizes.grid,
         block: sizes.block,
@@ -191,11 +242,30 @@ fn after(call: Call, data: &CallbackData, result: u32) {
         let first = || *data.parameters::<Handle>();
         let made = || **data.parameters::<&Handle>();
         let second = || data.parameters::<Fields<Handle, Handle>>().1;
+        let third = || data.parameters::<Fields<Handle, Handle, Handle>>().2;
         match call {
             Call::BeginGraph => lock(&launch::CAPTURING_STREAMS).push(first()),
             Call::EndGraph => {
                 let mut streams = lock(&launch::CAPTURING_STREAMS);
                 streams.iter().position(|&stream| stream == first()).map(|index| streams.swap_remove(index));
+            }
+            Call::Instantiate => graphs::instantiate(made(), second()),
+            Call::UpdateGraph => graphs::update(first(), Update::Whole { graph: second() }),
+            Call::UpdateChild => graphs::update(first(), Update::Child { node: second(), graph: third() }),
+            Call::EnableNode => {
+                let enabled = data.parameters::<Fields<Handle, Handle, u32>>().2 != 0;
+                graphs::update(first(), Update::Enable { node: second(), enabled });
+            }
+            Call::UpdateNode => {
+                const CHILD: u32 = 4;
+                let (node, function, value) = (second(), data.function(), third());
+                // `CUgraphNodeParams` has the node's type, and 16 bytes in, the parameters for that type.
+                let general = (function == "cuGraphExecNodeSetParams").then(|| &*(value as *const Fields<[u32; 4], _>));
+                let update = match general {
+                    Some(&Fields([CHILD, ..], graph, (), ())) => Update::Child { node, graph },
+                    _ => Update::Node { node, function, value },
+                };
+                graphs::update(first(), update);
             }
             Call::LoadImage => modules::load(made(), second() as *const u8, false),
             Call::LoadLibrary => {
@@ -230,6 +300,22 @@ fn after(call: Call, data: &CallbackData, result: u32) {
 }
 
 impl CallbackData {
+    fn function(&self) -> &str {
+        // SAFETY: CUPTI names the function with a constant that ends in a zero.
+        unsafe { CStr::from_ptr(self.function_name) }.to_str().unwrap_or_default()
+    }
+
+    /// The handle that means to our calls what `stream` means to this one.
+    fn stream(&self, stream: Handle) -> Handle {
+        if stream == 0 && self.function().ends_with("_ptsz") { PER_THREAD_STREAM } else { stream }
+    }
+
+    /// Makes a call of `cuGraphLaunch` launch another graph.
+    fn redirect(&self, executable: Handle) {
+        // SAFETY: the graph is the first parameter, and the parameters lie on the calling thread's stack.
+        unsafe { self.parameters.cast::<Handle>().cast_mut().write(executable) };
+    }
+
     /// # Safety
     /// `T` must have the layout of the call's first parameters.
     unsafe fn parameters<T>(&self) -> &T {

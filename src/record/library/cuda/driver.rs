@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ffi::c_char;
 use std::sync::LazyLock;
 
-/// A context, stream, module, library, function, kernel or array.
+/// A context, stream, module, library, function, kernel, array, graph, node or executable graph.
 pub type Handle = usize;
 
 /// A `CUresult` other than success.
@@ -15,6 +15,8 @@ pub struct Error {
     function: &'static str,
     pub code: u32,
 }
+
+pub const PER_THREAD_STREAM: Handle = 2;
 
 const NOT_SUPPORTED: u32 = 801;
 
@@ -57,6 +59,67 @@ functions! {
     copy = "cuMemcpy"(to: *mut u8, from: u64, len: usize);
     copy_3d = "cuMemcpy3D_v2"(copy: &Copy3d);
     array_description = "cuArray3DGetDescriptor_v2"(description: &mut ArrayDescription, array: Handle);
+    query_stream = "cuStreamQuery"(stream: Handle);
+    capture_status = "cuStreamIsCapturing"(stream: Handle, status: &mut u32);
+
+    create_graph = "cuGraphCreate"(graph: &mut Handle, flags: u32);
+    clone_graph = "cuGraphClone"(copy: &mut Handle, original: Handle);
+    destroy_graph = "cuGraphDestroy"(graph: Handle);
+    graph_nodes = "cuGraphGetNodes"(graph: Handle, nodes: *mut Handle, count: &mut usize);
+    child_graph = "cuGraphChildGraphNodeGetGraph"(node: Handle, graph: &mut Handle);
+    node_in_clone = "cuGraphNodeFindInClone"(node: &mut Handle, original: Handle, copy: Handle);
+    node_type = "cuGraphNodeGetType"(node: Handle, kind: &mut u32);
+    node_dependencies = "cuGraphNodeGetDependencies_v2"(node: Handle, on: *mut Handle, edges: *mut u64, count: &mut usize);
+    node_attribute = "cuGraphKernelNodeGetAttribute"(node: Handle, id: u32, value: &mut [u64; 8]);
+    kernel_node = "cuGraphKernelNodeGetParams_v2"(node: Handle, description: &mut KernelNode);
+    destroy_node = "cuGraphDestroyNode"(node: Handle);
+    instantiate = "cuGraphInstantiateWithFlags"(executable: &mut Handle, graph: Handle, flags: u64);
+    executable_flags = "cuGraphExecGetFlags"(executable: Handle, flags: &mut u64);
+    upload = "cuGraphUpload"(executable: Handle, stream: Handle);
+    launch_graph = "cuGraphLaunch"(executable: Handle, stream: Handle);
+    destroy_executable = "cuGraphExecDestroy"(executable: Handle);
+
+    set_node = "cuGraphNodeSetParams"(node: Handle, value: usize);
+    set_old_kernel = "cuGraphKernelNodeSetParams"(node: Handle, value: usize);
+    set_kernel = "cuGraphKernelNodeSetParams_v2"(node: Handle, value: usize);
+    set_copy = "cuGraphMemcpyNodeSetParams"(node: Handle, value: usize);
+    set_fill = "cuGraphMemsetNodeSetParams"(node: Handle, value: usize);
+    set_host = "cuGraphHostNodeSetParams"(node: Handle, value: usize);
+    set_batch = "cuGraphBatchMemOpNodeSetParams"(node: Handle, value: usize);
+    set_recorded_event = "cuGraphEventRecordNodeSetEvent"(node: Handle, value: usize);
+    set_awaited_event = "cuGraphEventWaitNodeSetEvent"(node: Handle, value: usize);
+}
+
+type NodeSetter = fn(Handle, usize) -> std::result::Result<(), Error>;
+
+/// The function that does to a graph's node what `function` does to a node of an executable graph.
+pub fn node_setter(function: &str) -> Option<NodeSetter> {
+    Some(match function {
+        "cuGraphExecNodeSetParams" => set_node,
+        "cuGraphExecKernelNodeSetParams" => set_old_kernel,
+        "cuGraphExecKernelNodeSetParams_v2" => set_kernel,
+        "cuGraphExecMemcpyNodeSetParams" => set_copy,
+        "cuGraphExecMemsetNodeSetParams" => set_fill,
+        "cuGraphExecHostNodeSetParams" => set_host,
+        "cuGraphExecBatchMemOpNodeSetParams" => set_batch,
+        "cuGraphExecEventRecordNodeSetEvent" => set_recorded_event,
+        "cuGraphExecEventWaitNodeSetEvent" => set_awaited_event,
+        _ => return None,
+    })
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[repr(C)]
+#[derive(Default)]
+pub struct KernelNode {
+    pub function: Handle,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub parameters: *const *const u8,
+    pub extra: *const *const u8,
+    pub kernel: Handle,
+    pub context: Handle,
 }
 
 /// `CUDA_ARRAY3D_DESCRIPTOR`.

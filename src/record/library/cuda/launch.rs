@@ -4,7 +4,7 @@ use super::arguments::{self, Home};
 use super::driver::{self, Current, Handle, get};
 use super::memory::Memories;
 use super::modules::{self, Function};
-use super::{unpack, variables};
+use super::{tuner, unpack, variables};
 use crate::recorder::{Recorder, Result, attempt, skip};
 use crate::sample::{Draft, Sample};
 use crate::select::Shape;
@@ -14,7 +14,11 @@ use std::sync::{Arc, Mutex};
 
 /// The streams on which a graph is being captured. Waiting for the device meanwhile would spoil that graph.
 pub static CAPTURING_STREAMS: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
-const CAPTURING: &str = "it was launched while a CUDA graph was being captured";
+pub const CAPTURING: &str = "it was launched while another stream was being captured into a graph";
+
+/// Ids of a launch's attributes.
+pub const COOPERATIVE: u32 = 2;
+pub const CLUSTER: u32 = 4;
 
 /// A launch as the program asked for it.
 pub struct Request {
@@ -39,28 +43,50 @@ pub struct Running {
     context: Handle,
     sample: Sample,
     memories: Memories,
-    _turn: Turn,
 }
 
 /// `None` if the launch is not recorded.
-pub fn start(request: &Request) -> Option<Running> {
+pub fn start(request: &Request) -> Option<(Running, Turn)> {
+    if tuner::owns_this_thread() {
+        return attempt(tuner::LABEL, |_| skip(tuner::REASON));
+    }
     let (function, frame) = attempt("a kernel", |recorder| {
-        let id = modules::id(recorder, request.function)?;
-        // A launch into a graph does not run, so it does not use up the kernel's turn.
+        let (id, helps_tuner) = modules::id(recorder, request.function)?;
+        if helps_tuner {
+            tuner::notice();
+            return Ok(None);
+        }
+        // A launch that cannot be recorded now does not use up the kernel's turn.
         let frame = if lock(&CAPTURING_STREAMS).is_empty() {
             recorder.selector().admit(&recorder.settings, id, &request.shape()).map(Some)
         } else {
-            recorder.selector().wants(id).then_some(None)
+            let wanted = recorder.selector().may_admit(id, &request.shape());
+            (wanted && !request.goes_into_graph()).then_some(None)
         };
         frame.map(|frame| Ok((modules::function(recorder, request.function)?, frame))).transpose()
     })??;
     let turn = Turn::take()?;
+    let frame = attempt(&function.label, |_| frame.map_or_else(|| skip(CAPTURING), Ok))?;
+    Some((begin(request, &function, frame)?, turn))
+}
+
+/// Saves the inputs of a launch that is selected. The caller has the [`Turn`].
+pub fn begin(request: &Request, function: &Function, frame: u64) -> Option<Running> {
     attempt(&function.label, |recorder| {
-        let Some(frame) = frame.filter(|_| lock(&CAPTURING_STREAMS).is_empty()) else { return skip(CAPTURING) };
         let context = get(|context| driver::stream_context(request.stream, context)).unwrap_or(request.context);
-        let (sample, memories) = save_inputs(recorder, request, &function, frame, &Current::push(context)?)?;
-        Ok(Running { label: function.label.clone(), context, sample, memories, _turn: turn })
+        let (sample, memories) = save_inputs(recorder, request, function, frame, &Current::push(context)?)?;
+        Ok(Running { label: function.label.clone(), context, sample, memories })
     })
+}
+
+pub fn await_earlier_work(recorder: &Recorder, current: &Current) -> Result<()> {
+    if !lock(&CAPTURING_STREAMS).is_empty() {
+        return skip(CAPTURING);
+    }
+    match current.settle(recorder.settings.wait)? {
+        Some(error) => skip(format!("earlier work failed with {}", error.name())),
+        None => Ok(()),
+    }
 }
 
 fn save_inputs(
@@ -70,9 +96,7 @@ fn save_inputs(
     frame: u64,
     current: &Current,
 ) -> Result<(Sample, Memories)> {
-    if let Some(error) = current.settle(recorder.settings.wait)? {
-        return skip(format!("earlier work failed with {}", error.name()));
-    }
+    await_earlier_work(recorder, current)?;
     let image = function.image()?;
     let code = Code { kind: unpack::kind(&image), data: Blob::of(&image), options: String::new(), headers: Vec::new() };
     let mut draft = Draft::new(&function.label, &function.entry, frame, request.geometry(), code, vec![image.clone()]);
@@ -110,23 +134,33 @@ fn describe_device(draft: &mut Draft) -> Result<usize> {
 }
 
 impl Running {
-    /// `result` is what the launch function returned.
-    pub fn finish(self, result: u32) {
+    /// `result` is what the launch function returned. Tells whether the kernel was seen to end well.
+    pub fn finish(self, result: u32) -> bool {
+        let mut ended_well = false;
         attempt(&self.label, |recorder| {
             if result != 0 {
                 return skip(format!("the driver refused to launch it, with error {result}"));
             }
             let current = Current::push(self.context)?;
             match current.settle(recorder.settings.wait)? {
-                None => self.sample.completed(self.memories.saver(current.context)),
+                None => {
+                    ended_well = true;
+                    self.sample.completed(self.memories.saver(current.context))
+                }
                 Some(error) => self.sample.faulted(error.name()),
             }
         });
+        ended_well
     }
 }
 
 impl Request {
-    fn shape(&self) -> Shape {
+    /// Such a launch only adds a node, which is recorded when the graph runs.
+    fn goes_into_graph(&self) -> bool {
+        get(|status| driver::capture_status(self.stream, status)) != Ok(0)
+    }
+
+    pub fn shape(&self) -> Shape {
         let sizes = [self.grid, self.block, self.cluster];
         std::array::from_fn(|index| (*sizes.as_flattened().get(index).unwrap_or(&self.shared_bytes)).into())
     }

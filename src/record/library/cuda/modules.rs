@@ -1,7 +1,7 @@
 //! The code that the program has loaded, and which of it a launched function comes from.
 
 use super::driver::{self, Handle, get};
-use super::unpack;
+use super::{tuner, unpack};
 use crate::os::c_slice;
 use crate::recorder::{Recorder, Result, skip};
 use crate::select::KernelId;
@@ -25,6 +25,7 @@ enum Image {
 #[derive(Clone)]
 pub struct Function {
     pub id: KernelId,
+    pub helps_tuner: bool,
     pub entry: Arc<str>,
     pub label: Arc<str>,
     /// It is a `CUkernel`, which belongs to no context, not a `CUfunction`.
@@ -98,10 +99,11 @@ pub fn module_of_library(module: Handle, library: Handle) {
     lock(&MODULES).libraries.insert(module, library);
 }
 
-/// The id alone, for the launches that are not recorded.
-pub fn id(recorder: &Recorder, handle: Handle) -> Result<KernelId> {
-    let known = lock(&MODULES).functions.get(&handle).map(|function| function.id);
-    known.map_or_else(|| function(recorder, handle).map(|function| function.id), Ok)
+/// Only `id` and `helps_tuner`, for the launches that are not recorded.
+pub fn id(recorder: &Recorder, handle: Handle) -> Result<(KernelId, bool)> {
+    let brief = |function: &Function| (function.id, function.helps_tuner);
+    let known = lock(&MODULES).functions.get(&handle).map(brief);
+    known.map_or_else(|| function(recorder, handle).map(|function| brief(&function)), Ok)
 }
 
 pub fn function(recorder: &Recorder, handle: Handle) -> Result<Function> {
@@ -123,7 +125,8 @@ pub fn function(recorder: &Recorder, handle: Handle) -> Result<Function> {
     let serial = lock(&MODULES).images.get(&owner).map_or(0, |(serial, _)| *serial);
     let code = checksum(entry.as_bytes()) ^ serial;
     let id = recorder.kernel(&[&label, path.last().unwrap_or(&""), &entry], code);
-    let function = Function { id, entry: entry.as_str().into(), label: label.into(), is_kernel, owner };
+    let helps_tuner = tuner::is_helper(&label);
+    let function = Function { id, helps_tuner, entry: entry.as_str().into(), label: label.into(), is_kernel, owner };
     lock(&MODULES).functions.insert(handle, function.clone());
     Ok(function)
 }

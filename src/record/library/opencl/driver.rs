@@ -27,6 +27,7 @@ macro_rules! call {
 pub(super) use call;
 
 pub const QUEUE_DEVICE: u32 = 0x1091;
+pub const BINARIES: u32 = 0x1166;
 
 /// The slot of a `clGet…Info` function.
 #[derive(Clone, Copy)]
@@ -47,6 +48,7 @@ pub enum Info {
 pub enum Kind {
     Queue = 10,
     Memory = 17,
+    Program = 28,
     Kernel = 36,
     Event = 43,
 }
@@ -68,7 +70,7 @@ pub fn check(function: &str, code: i32) -> Result<()> {
     if code == 0 { Ok(()) } else { skip(format!("{function} failed with error {code}")) }
 }
 
-/// An empty list of events must be null.
+/// An empty list must be null.
 pub fn first(events: &[Handle]) -> *const Handle {
     if events.is_empty() { null() } else { events.as_ptr() }
 }
@@ -115,12 +117,16 @@ impl Driver {
         sized(|len, into, full_len| self.query(info, of, name, len, into, full_len)).map(|bytes| text(&bytes))
     }
 
-    /// The binary that `program` has for each of its devices.
-    pub fn binaries(self, program: Handle) -> Result<Vec<(Handle, Vec<u8>)>> {
+    /// Each device of `program`, and the size of its binary.
+    pub fn binary_sizes(self, program: Handle) -> Result<(Vec<Handle>, Vec<usize>)> {
         const DEVICES: u32 = 0x1163;
         const BINARY_SIZES: u32 = 0x1165;
-        const BINARIES: u32 = 0x1166;
-        let sizes = self.words(Info::Program, program, BINARY_SIZES)?;
+        Ok((self.words(Info::Program, program, DEVICES)?, self.words(Info::Program, program, BINARY_SIZES)?))
+    }
+
+    /// The binary that `program` has for each of its devices.
+    pub fn binaries(self, program: Handle) -> Result<Vec<(Handle, Vec<u8>)>> {
+        let (devices, sizes) = self.binary_sizes(program)?;
         let mut binaries: Vec<_> = sizes.into_iter().map(|len| vec![0u8; len]).collect();
         let mut places: Vec<_> = binaries.iter_mut().map(Vec::as_mut_ptr).collect();
         let len = size_of_val(&places[..]);
@@ -128,7 +134,7 @@ impl Driver {
             "clGetProgramInfo",
             self.query(Info::Program, program, BINARIES, len, places.as_mut_ptr().cast(), null_mut()),
         )?;
-        Ok(self.words(Info::Program, program, DEVICES)?.into_iter().zip(binaries).collect())
+        Ok(devices.into_iter().zip(binaries).collect())
     }
 
     /// The size of the program's global variables, or 0 if the driver has none.
@@ -171,6 +177,24 @@ impl Driver {
             Kind::Kernel,
             |code| call!(self, 34, program => Handle, name.as_ptr() => *const c_char, code => *mut i32; Handle),
         )
+    }
+
+    pub fn create_program(self, context: Handle, source: &[u8]) -> Result<Owned> {
+        let source = CString::new(source).unwrap_or_default();
+        self.create("clCreateProgramWithSource", Kind::Program, |code| {
+            call!(self, 26, context => Handle, 1 => u32, &source.as_ptr() => &*const c_char, null() => *const usize,
+                code => *mut i32; Handle)
+        })
+    }
+
+    pub fn compile(self, program: &Owned, device: Handle, options: &str, headers: &[(CString, Owned)]) -> Result<()> {
+        let options = CString::new(options).unwrap_or_default();
+        let (names, headers): (Vec<_>, Vec<_>) =
+            headers.iter().map(|(name, header)| (name.as_ptr() as usize, header.handle)).unzip();
+        let code = call!(self, 98, program.handle => Handle, 1 => u32, &device => &Handle,
+            options.as_ptr() => *const c_char, headers.len() as u32 => u32, first(&headers) => *const Handle,
+            first(&names) => *const usize, 0 => usize, 0 => usize; i32);
+        check("clCompileProgram", code)
     }
 
     pub fn create_queue(self, context: Handle, device: Handle) -> Result<Owned> {

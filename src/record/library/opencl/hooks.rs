@@ -1,14 +1,13 @@
 //! The functions that take the place of the driver's. Each passes its call on, and its result back, unchanged.
 
 use super::deferred::{self, CALLBACKS_TO_COME, UNSET_USER_EVENTS};
-use super::driver::{Handle, call, first};
+use super::driver::{BINARIES, Handle, call, first};
 use super::install::driver_of;
 use super::launch::Request;
 use super::objects::{self, KERNELS, PROGRAMS, SAMPLERS, Setting};
 use super::program::{self, Origin};
 use crate::os::{c_slice, c_text};
 use crate::recorder::guarded;
-use crate::shared::checksum::checksum;
 use crate::sync::{Pass, lock};
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::SeqCst;
@@ -82,6 +81,11 @@ fn source(pieces: &[*const u8], lengths: &[usize]) -> Origin {
     Origin::Source(pieces.iter().enumerate().flat_map(piece).copied().collect())
 }
 
+fn device_binaries<'a>(devices: &[Handle], starts: &[*const u8], lengths: &[usize]) -> Vec<(Handle, &'a [u8])> {
+    let binaries = starts.iter().zip(lengths).map(|(&start, &len)| bytes(start, len));
+    devices.iter().copied().zip(binaries).collect()
+}
+
 type EventCallback = extern "C" fn(Handle, i32, usize);
 
 extern "C" fn run_callback(event: Handle, status: i32, boxed: usize) {
@@ -118,18 +122,29 @@ hooks! { driver, next;
         Request { driver, queue, kernel, sizes: [&[1], &[1], &[]], after: list(after, count), enqueue }.run(event, next)
     }
 
-    34 create_kernel(program, name: Any, code: Any) -> Handle { noting(next(), |new| objects::add_kernel(new, program)) }
+    34 create_kernel(program, name: Any, code: Any) -> Handle {
+        noting(next(), |new| objects::add_kernel(driver, new, program))
+    }
     35 create_kernels(program, room: u32, kernels: *mut Handle, count: *mut u32) -> i32 {
         let mut made = 0;
         let count = if count.is_null() { &raw mut made } else { count };
         let code = call!(driver, 35, program => Handle, room => u32, kernels => *mut Handle, count => *mut u32; i32);
         on_success(code, || {
-            list(kernels, list(count, 1)[0].min(room)).iter().for_each(|&new| objects::add_kernel(new, program));
+            for &new in list(kernels, list(count, 1)[0].min(room)) {
+                objects::add_kernel(driver, new, program);
+            }
         })
     }
     137 clone_kernel(kernel, code: Any) -> Handle { noting(next(), |new| objects::clone_kernel(new, kernel)) }
-    36 retain_kernel(kernel) -> i32 { on_success(next(), || lock(&KERNELS).retain(kernel)) }
-    37 release_kernel(kernel) -> i32 { before(|| objects::release_kernel(kernel), next) }
+    36 retain_kernel(kernel) -> i32 {
+        lock(&KERNELS).retain(kernel);
+        next()
+    }
+    37 release_kernel(kernel) -> i32 {
+        // A kernel's hold on its program must end even if the recording has stopped.
+        objects::release_kernel(kernel);
+        next()
+    }
     38 set_argument(kernel, index: u32, len: usize, value: *const u8) -> i32 {
         on_success(next(), || objects::set_argument(kernel, index, |setting| {
             if value.is_null() { *setting = Setting::Size(len) } else { setting.set_value(bytes(value, len)) }
@@ -148,10 +163,21 @@ hooks! { driver, next;
         noting(next(), |new| if new != 0 { program::add(new, source(list(pieces, count), list(lengths, count))) })
     }
     27 create_from_binary(
-        context, count: u32, devices: Any, lengths: *const usize, binaries: *const *const u8, statuses: Any, code: Any
+        context, count: u32, devices: *const Handle, lengths: *const usize, binaries: *const *const u8,
+        statuses: Any, code: Any
     ) -> Handle {
-        let identity = || checksum(bytes(list(binaries, count)[0], list(lengths, count)[0]));
-        noting(next(), |new| if new != 0 { program::add(new, Origin::Opaque(identity())) })
+        let given = || device_binaries(list(devices, count), list(binaries, count), list(lengths, count));
+        noting(next(), |new| if new != 0 { program::add_from_binaries(new, &given()) })
+    }
+    32 program_info(of, name: u32, len: usize, value: *const *const u8, full_len: Any) -> i32 {
+        on_success(next(), || {
+            if name == BINARIES && !value.is_null() && let Ok((devices, lengths)) = driver.binary_sizes(of) {
+                let places = list(value, (len / size_of::<usize>()) as u32);
+                for (device, binary) in device_binaries(&devices, places, &lengths) {
+                    program::hand_out_binary(of, device, binary);
+                }
+            }
+        })
     }
     138 create_from_module(context, module: *const u8, len: usize, code: Any) -> Handle {
         noting(next(), |new| if new != 0 { program::add(new, Origin::SpirV(bytes(module, len).into())) })

@@ -161,7 +161,9 @@ impl Patched {
         let address = unsafe { *(platform as *const usize) };
         // SAFETY: only as many slots are read as the table is known to have.
         let slots = |len| copy_table(unsafe { os::c_slice(address as *const usize, len) });
-        let version = Driver(Box::leak(Box::new(slots(2)))).text(Info::Platform, platform, VERSION).ok()?;
+        // A driver that has only `cl_khr_icd` 2.0 leaves its table empty, and the loader keeps one of its own.
+        let start = Some(slots(2)).filter(|start| start[Info::Platform as usize] != 0)?;
+        let version = Driver(Box::leak(Box::new(start))).text(Info::Platform, platform, VERSION).ok()?;
         let len = match version.strip_prefix("OpenCL ")?.get(..3)? {
             "1.0" | "1.1" => return None,
             "1.2" => REQUIRED_SLOTS,

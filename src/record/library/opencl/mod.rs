@@ -9,6 +9,8 @@ mod hooks;
 mod includes;
 mod install;
 mod launch;
+mod macros;
 mod memory;
 mod objects;
 mod program;
+mod unit;

@@ -1,6 +1,6 @@
 //! What is known of the program's objects. No driver function is called under these locks, since drivers call back.
 
-use super::driver::{Driver, Handle};
+use super::driver::{Driver, Handle, Kind, Owned};
 use super::program::{Build, Program};
 use crate::select::KernelId;
 use crate::sync::{Map, Set, lock, map, set};
@@ -50,6 +50,8 @@ pub enum Setting {
 #[derive(Clone, Default)]
 pub struct Kernel {
     pub program: Handle,
+    /// Intel's runtime forgets a program's handle once the program has released it, although its kernels live on.
+    _hold: Option<Arc<Owned>>,
     pub builds: Vec<Arc<Build>>,
     pub arguments: Vec<Setting>,
     /// It was told of shared virtual memory that it reaches through other memory.
@@ -72,9 +74,10 @@ pub fn add_memory(driver: Driver, memory: Handle) {
     }
 }
 
-pub fn add_kernel(handle: Handle, program: Handle) {
+pub fn add_kernel(driver: Driver, handle: Handle, program: Handle) {
+    let _hold = (handle != 0).then(|| driver.retain(Kind::Program, program).into());
     let builds = lock(&PROGRAMS).get(program).map(|program| program.builds.clone()).unwrap_or_default();
-    insert_kernel(handle, Kernel { program, builds, ..Kernel::default() });
+    insert_kernel(handle, Kernel { program, _hold, builds, ..Kernel::default() });
 }
 
 pub fn clone_kernel(handle: Handle, original: Handle) {

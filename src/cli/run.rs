@@ -117,7 +117,11 @@ fn check_dump(folder: &Path, plan: &Plan) -> Result<()> {
         bail!("{} and {} both have the id `{}`; dump them apart", one.file.shown, other.file.shown, one.id);
     }
     let Ok(folder) = folder.canonicalize() else { return Ok(()) };
-    let inputs: HashSet<&PathBuf> = plan.cases.iter().flat_map(|case| &case.inputs).collect();
+    // The cases that are not selected count too.
+    let roots: BTreeSet<PathBuf> = plan.cases.iter().map(|case| case.file.project.root.clone()).collect();
+    let whole = Selection { paths: roots.into_iter().collect(), track_inputs: true, ..Selection::default() };
+    let others = Plan::load(&whole, &|_| {}).unwrap_or_default();
+    let inputs: HashSet<&PathBuf> = plan.cases.iter().chain(&others.cases).flat_map(|case| &case.inputs).collect();
     for input in inputs.into_iter().filter_map(|input| input.canonicalize().ok()) {
         let is_named_as_a_dump =
             [".input.npy", ".actual.npy", ".expected.npy"].iter().any(|end| input.to_string_lossy().ends_with(end));

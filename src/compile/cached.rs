@@ -18,12 +18,16 @@ pub struct Built<T> {
 
 /// What else decides a build, beside what its key covers.
 pub enum Dependencies {
-    /// These files, which the compiler listed. Often there are none.
-    Files(Vec<PathBuf>),
+    /// The files that the compiler listed, and those that it would have taken in their place.
+    Files { read: Vec<PathBuf>, absent: Vec<PathBuf> },
     /// Nobody can tell, so it holds only for this run.
     Unknown,
     /// A file changed while it was made, so it holds only for the case that asked.
     Outdated,
+}
+
+impl Dependencies {
+    pub const NONE: Self = Self::Files { read: Vec::new(), absent: Vec::new() };
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +36,7 @@ struct Record<T> {
     result: Result<T, Refusal>,
     only_in_run: Option<u64>,
     files: Vec<FileState>,
+    absent: Vec<PathBuf>,
 }
 
 /// A file as it was. Its stamp spares reading it, and its checksum outlives a fresh checkout.
@@ -65,9 +70,11 @@ impl FileState {
 
 type Found<T> = Result<(T, Vec<u8>), Refusal>;
 
-fn load<T: DeserializeOwned>(key: u128, run: u64) -> Option<Found<T>> {
+pub fn load<T: DeserializeOwned>(key: u128, run: u64) -> Option<Found<T>> {
     let (record, bytes) = cache::PROGRAMS.load::<Record<T>>(key)?;
-    let holds = record.only_in_run.is_none_or(|only| only == run) && record.files.iter().all(FileState::is_unchanged);
+    let holds = record.only_in_run.is_none_or(|only| only == run)
+        && record.files.iter().all(FileState::is_unchanged)
+        && !record.absent.iter().any(|path| path.exists());
     holds.then(|| record.result.map(|description| (description, bytes)))
 }
 
@@ -89,13 +96,15 @@ pub fn get_or_build<T: Serialize + DeserializeOwned>(
         Ok(Built { description, bytes, depends_on }) => (Ok(description), bytes, depends_on),
         Err(refusal) => (Err(refusal), Vec::new(), Dependencies::Unknown),
     };
-    let files = match depends_on {
-        Dependencies::Files(paths) => paths.into_iter().map(|path| FileState::of(path, started)).collect(),
-        Dependencies::Unknown => None,
+    let (files, absent) = match depends_on {
+        Dependencies::Files { read, absent } => {
+            (read.into_iter().map(|path| FileState::of(path, started)).collect(), absent)
+        }
+        Dependencies::Unknown => (None, Vec::new()),
         Dependencies::Outdated => return result.map(|description| (description, bytes)),
     };
-    let record =
-        Record { result, only_in_run: Option::is_none(&files).then_some(run), files: files.unwrap_or_default() };
+    let only_in_run = Option::is_none(&files).then_some(run);
+    let record = Record { result, only_in_run, files: files.unwrap_or_default(), absent };
     cache::PROGRAMS.store(key, &record, &bytes);
     record.result.map(|description| (description, bytes))
 }

@@ -48,6 +48,15 @@ impl Headers {
         }
     }
 
+    /// Where a macro names headers: the places at which a new file could hide one of those that were `read`.
+    pub fn that_would_hide(&self, read: &[PathBuf], kernel: &Kernel) -> Vec<PathBuf> {
+        let folders = || kernel.include.iter().filter(|_| self.may_be_incomplete).map(|folder| folder.path.as_path());
+        let own: Vec<&PathBuf> = read.iter().filter(|file| folders().any(|folder| file.starts_with(folder))).collect();
+        let searched: IndexSet<&Path> = folders().chain(own.iter().filter_map(|file| file.parent())).collect();
+        let names = own.iter().flat_map(|file| folders().filter_map(|folder| file.strip_prefix(folder).ok()));
+        names.flat_map(|name| searched.iter().map(move |folder| folder.join(name))).filter(|it| !it.exists()).collect()
+    }
+
     pub fn is_any_included(&self) -> bool {
         self.may_be_incomplete || !self.names.is_empty()
     }

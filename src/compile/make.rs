@@ -25,10 +25,15 @@ pub fn output(command: &MakeCommand, language: Language, run: u64) -> Result<Vec
     let make = || {
         let bytes = make(command, language)?;
         let is_current = key(command, language) == key_before;
-        let depends_on = if is_current { Dependencies::Files(Vec::new()) } else { Dependencies::Outdated };
+        let depends_on = if is_current { Dependencies::NONE } else { Dependencies::Outdated };
         Ok(Built { description: (), bytes, depends_on })
     };
     Ok(cached::get_or_build(key_before, run, make)?.1)
+}
+
+/// What the command wrote when it last ran on these inputs.
+pub fn cached_output(command: &MakeCommand, language: Language) -> Option<Vec<u8>> {
+    Some(cached::load::<()>(key(command, language), 0)?.ok()?.1)
 }
 
 fn make(command: &MakeCommand, language: Language) -> Result<Vec<u8>, Refusal> {

@@ -23,7 +23,11 @@ pub fn relabel(log: &str, kernel: &Kernel) -> String {
             None => place_in_part(kernel, number(1).unwrap_or(0), number(2).or(number(3))),
         }
     };
-    let relabelled = Regex::new(&place).expect("a valid pattern").replace_all(log, true_place);
+    let mut relabelled = Regex::new(&place).expect("a valid pattern").replace_all(log, true_place).into_owned();
+    // nvcc reads the files where they lie.
+    if let Code::Files(paths) = &kernel.code {
+        paths.iter().for_each(|path| relabelled = relabelled.replace(&*path.to_string_lossy(), &shown(path)));
+    }
     relabelled.trim_end_matches(['\0', '\n']).to_owned()
 }
 

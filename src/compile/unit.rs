@@ -5,10 +5,11 @@ use super::{make, places};
 use crate::manifest::case::{Code, Kernel};
 use crate::manifest::project::{shown, without_mark};
 use crate::outcome::Stop;
+use crate::source::includes;
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::hash::Hash;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3Default;
 
 pub struct Unit {
@@ -78,13 +79,28 @@ impl Unit {
 }
 
 fn join(kernel: &Kernel, parts: &[Vec<u8>]) -> String {
+    let paths = if let Code::Files(paths) = &kernel.code { &paths[..] } else { &[] };
     let mut text = prelude(kernel);
     for (nth, part) in parts.iter().enumerate() {
+        let mut part = without_mark(&String::from_utf8_lossy(part)).to_owned();
+        if let Some(folder) = paths.get(nth).and_then(|path| path.parent()).filter(|&it| Some(it) != paths[0].parent())
+        {
+            point_at_neighbours(&mut part, folder);
+        }
         // The empty line ends a last line that has a backslash.
-        let _ =
-            write!(text, "#line 1 \"{}\"\n{}\n\n", places::label(nth), without_mark(&String::from_utf8_lossy(part)));
+        let _ = write!(text, "#line 1 \"{}\"\n{part}\n\n", places::label(nth));
     }
     text
+}
+
+/// Once joined, a file would look for its headers beside the first file. So it gets the whole paths of its own.
+fn point_at_neighbours(text: &mut String, folder: &Path) {
+    for include in includes::find(text.as_bytes()).named.into_iter().rev().filter(|include| include.is_quoted) {
+        let header = folder.join(&include.name);
+        if header.is_file() {
+            text.replace_range(include.place, &format!("\"{}\"", header.display()));
+        }
+    }
 }
 
 impl Origins {
@@ -94,7 +110,11 @@ impl Origins {
             Code::Made(command) => {
                 let mut digest = Xxh3Default::new();
                 (make::key(command, kernel.language), prelude(kernel), &kernel.options).hash(&mut digest);
-                return Self { files: command.inputs.clone(), digest: digest.digest128() };
+                let source = make::cached_output(command, kernel.language).filter(|_| kernel.language.is_source());
+                let headers =
+                    source.map(|it| Headers::reached_from(join(kernel, &[it]).as_bytes(), kernel, &mut digest));
+                let files = command.inputs.iter().cloned().chain(headers.unwrap_or_default().files).collect();
+                return Self { files, digest: digest.digest128() };
             }
             Code::Files(paths) => paths.clone(),
             Code::Inline { .. } => Vec::new(),

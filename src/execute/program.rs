@@ -37,15 +37,19 @@ pub fn prepare(
     checked_launches(case, &case.launches, backend, device).map(Prepared::Launches)
 }
 
-/// Arguments by name take their types from the first overload that accepts them.
+/// Arguments by name take their types from the one overload that accepts them, or that alone has their buffers' very
+/// types. If there is none, looking up the name lists the overloads.
 fn bind(launch: &NamedLaunch, backend: &mut dyn Backend, taken: &mut HashSet<String>) -> Result<Vec<Arg>, Stop> {
     let overloads = backend.overloads(launch.entry);
+    let mut fitting = Vec::new();
     for symbol in overloads.iter().filter(|_| overloads.len() > 1) {
-        if let Ok(args) = signature::bind(launch, backend.entry(symbol)?.parameters.as_deref(), taken) {
-            return Ok(args);
+        let entry = backend.entry(symbol)?;
+        if let Ok(args) = signature::bind(launch, entry.parameters.as_deref(), &mut HashSet::new()) {
+            fitting.push((symbol.as_str(), signature::has_very_types(launch.reader.targets.buffers, &args, &entry)));
         }
     }
-    signature::bind(launch, backend.entry(launch.entry)?.parameters.as_deref(), taken)
+    let chosen = signature::only_fit(fitting).unwrap_or(launch.entry);
+    signature::bind(launch, backend.entry(chosen)?.parameters.as_deref(), taken)
 }
 
 /// Where a name is overloaded, the arguments choose the kernel, as they do in C++. If they do not, the name stays,

@@ -124,9 +124,10 @@ fn command(make: &At<Make>, file: &ManifestFile, names: &Names, timeout: Duratio
         return Err(Problem::new(&run.span, "no word of `run` has `{out}`, the file that the command must write"));
     }
     let folder = file.folder().to_owned();
-    // A script that the command names is an input, whether or not it is listed.
-    let named = words.iter().map(|pieces| folder.join(pieces.concat()));
-    let mut inputs: Vec<PathBuf> = named.filter(|path| path.starts_with(&folder) && path.is_file()).collect();
+    // A file that the command names, as in `emit.py` or `--table=sizes.csv`, is an input whether or not it is listed.
+    let whole = words.iter().filter(|pieces| pieces.len() == 1).map(|pieces| pieces[0].as_str());
+    let named = whole.flat_map(|word| [word, word.split_once('=').unwrap_or_default().1]).map(|name| folder.join(name));
+    let mut inputs: Vec<PathBuf> = named.filter(|path| path.is_file()).collect();
     for (pattern, span) in items(&make.inputs) {
         inputs.extend(files_matching(&folder, &names.text(pattern, span)?, span)?);
     }
@@ -159,7 +160,9 @@ fn files_matching(folder: &std::path::Path, pattern: &str, span: &Span) -> Check
     };
     // Python writes these beside a module whenever it runs one.
     let is_kept = |entry: &walkdir::DirEntry| entry.file_name() != "__pycache__";
-    let entries = matched.into_iter().flat_map(|path| walkdir::WalkDir::new(path).into_iter().filter_entry(is_kept));
+    let entries = matched
+        .into_iter()
+        .flat_map(|path| walkdir::WalkDir::new(path).follow_links(true).into_iter().filter_entry(is_kept));
     let files: Vec<PathBuf> =
         entries.flatten().map(walkdir::DirEntry::into_path).filter(|path| path.is_file()).collect();
     if files.is_empty() {

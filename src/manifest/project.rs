@@ -8,7 +8,7 @@ use super::value::{At, Form, Plain};
 use crate::data::Api;
 use crate::problem::Problem;
 use serde::{Deserialize, Serialize};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 use toml::de::DeTable;
@@ -129,5 +129,14 @@ impl Project {
 pub fn shown(path: &Path) -> String {
     static CURRENT: std::sync::LazyLock<PathBuf> =
         std::sync::LazyLock::new(|| std::env::current_dir().unwrap_or_default());
-    path.strip_prefix(&*CURRENT).unwrap_or(path).to_string_lossy().into_owned()
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        // After a link, `..` does not lead back.
+        if part == Component::ParentDir && plain.file_name().is_some() && !plain.is_symlink() {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain.strip_prefix(&*CURRENT).unwrap_or(&plain).to_string_lossy().into_owned()
 }

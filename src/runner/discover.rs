@@ -47,6 +47,8 @@ pub fn is_manifest(path: &Path) -> bool {
 
 /// A folder that cannot be read is an error, or its cases would go missing unseen.
 fn under(folder: &Path, found: &mut IndexSet<PathBuf>) -> Result<(), Error> {
+    let may_be_folder =
+        |error: &walkdir::Error| error.path().is_some_and(|it| it.is_symlink() && it.extension().is_none());
     let cases = folder.join("cases");
     let is_project = cases.is_dir() && !folder.ancestors().any(|above| above.ends_with("cases"));
     let walk = walkdir::WalkDir::new(if is_project { &cases } else { folder }).follow_links(true).sort_by_file_name();
@@ -57,7 +59,12 @@ fn under(folder: &Path, found: &mut IndexSet<PathBuf>) -> Result<(), Error> {
             Ok(entry) if !entry.file_type().is_dir() && is_manifest(entry.path()) => found.extend([entry.into_path()]),
             // A dangling link to a manifest is reported when it is read.
             Err(error) if error.path().is_some_and(is_manifest) => found.extend(error.path().map(Path::to_owned)),
-            Err(error) if error.io_error().is_some_and(|it| it.kind() != std::io::ErrorKind::NotFound) => {
+            // One without an extension may have led to a folder of cases.
+            Err(error)
+                if error
+                    .io_error()
+                    .is_some_and(|it| it.kind() != std::io::ErrorKind::NotFound || may_be_folder(&error)) =>
+            {
                 return Err(Error::Unreadable(error.to_string()));
             }
             _ => {}

@@ -67,6 +67,39 @@ fn errors_in_joined_files_name_their_own_lines() {
 }
 
 #[test]
+fn each_joined_file_finds_the_header_beside_it() {
+    let project = project_with(&filling("source = ['a/first.h', 'b/k.cl', 'b/k.cu']"));
+    project.write("kernels/a/first.h", "").write("kernels/a/v.h", "#define V 2").write("kernels/b/v.h", "#define V 1");
+    project.write("kernels/b/k.cl", "#include \"v.h\"\nkernel void k(global int *y) { y[get_global_id(0)] = V; }");
+    project.write("kernels/b/k.cu", "#include \"v.h\"\n__global__ void k(int *y) { y[threadIdx.x] = V; }");
+    project.kerncase("run").exits(0).says("2 passed");
+}
+
+#[test]
+fn a_new_header_hides_one_that_a_macro_names() {
+    let project = project_with(&filling("source = 'a/k.cu'\ncompiler = 'nvcc'\ndefines = { CONFIG = '\"v.h\"' }"));
+    project.write("kernels/a/k.cu", "#include CONFIG\n__global__ void k(int *y) { y[threadIdx.x] = V; }");
+    project.write("kernels/v.h", "#define V 1").kerncase("run").exits(0);
+    project.write("kernels/a/v.h", "#define V 2").kerncase("run").exits(1).says("mismatch");
+}
+
+#[test]
+fn a_value_by_name_does_not_choose_between_overloads() {
+    let overloads = "__global__ void k(int *y, int v) { y[threadIdx.x] = v; } __global__ void k(int *y, float v) {}";
+    let manifest = filling(&format!("cuda = '{overloads}'")).replace("['y']", "{ v = 1 }");
+    project_with(&manifest).kerncase("run").exits(1).says("k(int*, float)");
+}
+
+#[test]
+fn what_no_compiler_has_judged_neither_builds_nor_fails_to() {
+    let project = project_with("[kernel]\nbuild = 'fails'\noptions = '-cl-std=CL12'\nopencl = 'kernel void k() {}'");
+    project.kerncase("run").exits(1);
+    project.write("kernels/k.ptx", ".version 8.0\n.target sm_80\n.address_size 64\n.entry k() { bogus; ret; }");
+    project.write("cases/a.toml", "[kernel]\nbuild = 'succeeds'\nsource = 'k.ptx'");
+    project.kerncase("run --device cuda:cpu --deny skip").exits(1).says("bogus");
+}
+
+#[test]
 fn a_header_in_the_current_folder_never_wins() {
     let project = project_with(&filling("source = ['k.cl', 'k.cu']"));
     project.write("kernels/k.cl", "#include \"v.h\"\nkernel void k(global int *y) { y[get_global_id(0)] = V; }");
@@ -77,8 +110,7 @@ fn a_header_in_the_current_folder_never_wins() {
 
 #[test]
 fn program_variables_start_afresh_in_every_case() {
-    let source =
-        "global int turns; kernel void k(global int *y) { if (!get_global_id(0)) vstore4((int4)(++turns), 0, y); }";
+    let source = "global int turns; kernel void k(global int *y) { if (!get_global_id(0)) y[0] = y[1] = y[2] = y[3] = ++turns; }";
     let kernel = format!("opencl = '{source}'\noptions = '-cl-std=CL2.0'");
     project_with(&format!("[matrix]\nn = [1, 2, 3]\n{}", filling(&kernel))).kerncase("run -j 1").exits(0);
 }
@@ -103,6 +135,18 @@ fn a_command_runs_again_only_when_an_input_changes() {
     assert_eq!(runs_after(1), 2);
     project.edit("cases/emit.sh", "cp ../kernels/k.cl", "sed s/3/2/ ../kernels/k.cl >");
     assert_eq!(runs_after(0), 3);
+}
+
+#[test]
+fn a_command_depends_on_the_files_that_its_words_name_in_any_way() {
+    for make in ["['dd', 'if=../kernels/k.cl', 'of={out}']", "['cp', 'linked/in/k.cl', '{out}'], inputs = 'linked'"] {
+        let make = format!("make = {{ run = {make}, output = 'cl' }}");
+        let project = project_with(&doubling("8", EXPECT_DOUBLE).replace("source = \"k.cl\"", &make));
+        project.write("cases/linked/empty", "");
+        std::os::unix::fs::symlink(project.path("kernels"), project.path("cases/linked/in")).unwrap();
+        project.kerncase("run").exits(0);
+        project.edit("kernels/k.cl", "2 *", "3 *").kerncase("run").exits(1);
+    }
 }
 
 #[test]

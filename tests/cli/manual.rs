@@ -30,3 +30,18 @@ fn every_example_passes() {
         project.kerncase("run --api opencl --format json").exits(0).results().iter().all(|it| it["status"] == "pass")
     );
 }
+
+#[test]
+fn the_tutorial_leads_from_a_race_to_a_green_run() {
+    let page = std::fs::read_to_string(checkout("docs/tutorial.md")).unwrap();
+    let block = |language| page.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
+    let project = Project::new();
+    project.copy(&checkout("tests/tutorial"), ".").kerncase("new reverse.cu").exits(0).says("cases/reverse.toml");
+    let ran = project.write("cases/reverse.toml", block("toml")).kerncase("run").exits(1);
+    block("text").lines().fold(ran, |ran, line| ran.says(line));
+    project.edit("reverse.cu", "    data[threadIdx.x] =", "    __syncthreads();\n    data[threadIdx.x] =");
+    project.kerncase("run").exits(1).says("snapshot-new");
+    assert_eq!(project.files("snapshots"), ["reverse/data.snap.new"]);
+    project.kerncase("accept").exits(0);
+    project.kerncase("run --deny warning,unchecked").exits(0);
+}

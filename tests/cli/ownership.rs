@@ -36,6 +36,8 @@ fn a_dump_does_not_replace_a_file_that_a_case_reads() {
     let before = fs::read(project.path(&format!("cases/{actual}"))).unwrap();
     project.write("cases/a.toml", doubling("4", &format!("expect = {{ file = '{actual}' }}")));
     project.edit("kernels/k.cl", "2 *", "3 *").kerncase("run --dump cases/dump").exits(2).says("could replace");
+    project.write("cases/b.toml", doubling("4", EXPECT_DOUBLE));
+    project.kerncase("run b --dump cases/dump").exits(2).says("could replace");
     project.kerncase("run --dump elsewhere").exits(1);
     assert_eq!(fs::read(project.path(&format!("cases/{actual}"))).unwrap(), before);
 }

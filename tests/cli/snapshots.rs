@@ -139,6 +139,9 @@ fn prune_deletes_only_what_no_case_can_own() {
     let before = project.files("snapshots");
     assert_eq!(project.kerncase("prune").exits(0).stdout.lines().count(), 3);
     assert_eq!(project.files("snapshots"), before);
+    std::os::unix::fs::symlink("/absent/cases", project.path("cases/gone")).unwrap();
+    project.kerncase("prune --delete").exits(2).says("cases/gone");
+    fs::remove_file(project.path("cases/gone")).unwrap();
     project.kerncase("prune --delete").exits(0);
     assert_eq!(project.files("snapshots"), ["a/[n=2]@y.snap", "broken/y.snap", "other__test.snap"]);
 }

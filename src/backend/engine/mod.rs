@@ -75,6 +75,14 @@ impl Program {
         Ok(Self { module, interface })
     }
 
+    /// No compiler has seen a module that the user gave, so it has built only once its `entries`, or else all its
+    /// kernels, are decoded.
+    fn decode(&self, entries: &[String]) -> Result<(), ptx::Error> {
+        let called = entries.iter().flat_map(|entry| self.interface.kernels_called(entry));
+        let mut kernels = called.chain(self.interface.kernels().iter().filter(|_| entries.is_empty()));
+        kernels.try_for_each(|kernel| self.module.kernel(&kernel.symbol).map(drop))
+    }
+
     /// The kernel that an `entry` means, ready to run.
     pub fn kernel(&self, entry: &str) -> Result<std::sync::Arc<ptx::Kernel>, Stop> {
         Ok(self.module.kernel(&self.interface.kernel(entry)?.symbol)?)
@@ -155,7 +163,11 @@ impl Backend for Engine {
     fn build(&mut self, case: &Case, run: u64) -> Result<(), Stop> {
         (self.kernel, self.timeout, self.inexact) = (Some(case.kernel.clone()), case.timeout, Inexact::default());
         let recipe = Recipe::new(case, self.architecture, run)?;
-        self.programs.select(recipe.identity(), || Program::load(recipe.module()?, self.architecture))
+        self.programs.select(recipe.identity(), || Program::load(recipe.module()?, self.architecture))?;
+        if !case.kernel.language.is_source() {
+            self.programs.current().decode(&case.kernel.entries)?;
+        }
+        Ok(())
     }
 
     fn entry(&mut self, name: &str) -> Result<Rc<Entry>, Stop> {

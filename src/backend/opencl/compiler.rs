@@ -11,6 +11,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+const VERSIONS: [&str; 8] = ["CL1.0", "CL1.1", "CL1.2", "CL2.0", "CL3.0", "CLC++", "CLC++1.0", "CLC++2021"];
 const ARGUMENT_INFORMATION: &str = " -cl-kernel-arg-info";
 
 /// One kernel's code with its build options.
@@ -104,7 +105,9 @@ impl Compiler {
         // NVIDIA's driver has no code of its own for a bad option.
         let is_options = error.0 == CL_INVALID_BUILD_OPTIONS || log.contains("Error in processing command line");
         // A version of the language that the driver lacks is a true refusal of the source.
-        let cause = if is_options && !log.contains("-cl-std") { Cause::Options } else { Cause::of_errors(&log) };
+        let mut versions = self.kernel.options.iter().filter_map(|option| option.strip_prefix("-cl-std="));
+        let lacks_version = log.contains("-cl-std") && versions.all(|version| VERSIONS.contains(&version));
+        let cause = if is_options && !lacks_version { Cause::Options } else { Cause::of_errors(&log) };
         Refusal::new(cause, format!("the build failed ({error})"), log).about(&self.kernel)
     }
 }

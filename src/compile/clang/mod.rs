@@ -87,7 +87,7 @@ impl<'a> Build<'a> {
             None => return Err(broken(format!("failed ({status})"))),
         };
         let is_current = self.unit.is_current(self.kernel, self.run);
-        let depends_on = if is_current { Dependencies::Files(Vec::new()) } else { Dependencies::Outdated };
+        let depends_on = if is_current { Dependencies::NONE } else { Dependencies::Outdated };
         Ok(Built { description, bytes, depends_on })
     }
 

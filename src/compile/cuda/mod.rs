@@ -154,9 +154,9 @@ impl<'a> Recipe<'a> {
         }
         let depends_on = match headers {
             _ if !self.unit.is_current(self.kernel, self.run) => Dependencies::Outdated,
-            Some(listed) => Dependencies::Files(listed),
+            Some(read) => Dependencies::Files { absent: self.unit.headers.that_would_hide(&read, self.kernel), read },
             None if self.unit.headers.may_be_incomplete => Dependencies::Unknown,
-            None => Dependencies::Files(Vec::new()),
+            None => Dependencies::NONE,
         };
         let description = Description { interface, ptx_length: ptx.len(), compiled_by: version };
         Built { description, bytes: [ptx.as_bytes(), &cubin].concat(), depends_on }

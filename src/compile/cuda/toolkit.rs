@@ -32,8 +32,8 @@ pub struct Toolkit {
 pub struct Tool {
     pub path: PathBuf,
     stamp: (u64, Option<SystemTime>),
-    /// nvcc adds these variables to its options.
-    flags: [Option<std::ffi::OsString>; 3],
+    /// The variables that nvcc and its host compiler add to their options.
+    flags: [Option<std::ffi::OsString>; 5],
 }
 
 pub static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
@@ -51,7 +51,8 @@ impl Tool {
     fn at(path: PathBuf) -> Option<Self> {
         let path = path.canonicalize().ok()?;
         let metadata = path.metadata().ok()?;
-        let flags = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"].map(env::var_os);
+        let flags =
+            ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH"].map(env::var_os);
         Some(Self { stamp: (metadata.len(), metadata.modified().ok()), path, flags })
     }
 

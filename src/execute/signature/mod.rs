@@ -49,21 +49,26 @@ pub fn check(case: &Case, launch: &Launch, entry: &Entry) -> Result<(), String> 
 
 /// The place of the one overload that the arguments fit, or that alone has their very types.
 pub fn best_fit(case: &Case, launch: &Launch, overloads: &[Rc<Entry>]) -> Option<usize> {
+    let fitting = overloads.iter().enumerate().filter(|(_, entry)| check(case, launch, entry).is_ok());
+    only_fit(fitting.map(|(at, entry)| (at, has_very_types(&case.buffers, &launch.args, entry))).collect())
+}
+
+/// Of the overloads that fit, each with whether it has the very types.
+pub fn only_fit<T: Copy>(mut fitting: Vec<(T, bool)>) -> Option<T> {
+    if fitting.len() > 1 {
+        fitting.retain(|&(_, is_exact)| is_exact);
+    }
+    if let [(only, _)] = fitting[..] { Some(only) } else { None }
+}
+
+pub fn has_very_types(buffers: &[Buffer], args: &[Arg], entry: &Entry) -> bool {
     let type_of = |arg: &Arg| match arg {
-        Arg::Pointer(pointer) => case.buffers[pointer.buffer].element,
+        Arg::Pointer(pointer) => buffers[pointer.buffer].element,
         Arg::Value(Value { form: ValueForm::Typed(given), .. }) => Some(*given),
         _ => None,
     };
-    let is_exact = |entry: &Entry| {
-        let mut pairs = launch.args.iter().zip(entry.parameters.iter().flatten());
-        pairs.all(|(arg, parameter)| type_of(arg).is_none_or(|given| parameter.element == Some(given)))
-    };
-    let mut fitting: Vec<usize> =
-        (0..overloads.len()).filter(|&at| check(case, launch, &overloads[at]).is_ok()).collect();
-    if fitting.len() > 1 {
-        fitting.retain(|&at| is_exact(&overloads[at]));
-    }
-    if let [only] = fitting[..] { Some(only) } else { None }
+    let mut pairs = args.iter().zip(entry.parameters.iter().flatten());
+    pairs.all(|(arg, parameter)| type_of(arg).is_none_or(|given| parameter.element == Some(given)))
 }
 
 /// Signedness may differ. OpenCL C has no bfloat16 or 8-bit float, so there an integer of the width stands for one.

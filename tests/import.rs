@@ -42,13 +42,13 @@ fn intercept_captures_pass_without_the_capture_and_fail_with_an_empty_kernel() {
     let root = project.root.parent().unwrap().to_str().unwrap();
     assert!(everything(&project).iter().all(|(_, bytes)| !String::from_utf8_lossy(bytes).contains(root)));
     empty_the_kernels(&project);
-    assert_eq!(statuses(&project), ["mismatch", "mismatch", "unwritten", "mismatch"]);
+    assert_eq!(statuses(&project), ["snapshot-changed", "snapshot-changed", "unwritten", "unwritten"]);
 }
 
 #[test]
 fn a_manifest_reads_as_if_written() {
     let project = with_samples("intercept-layer/02-local-offset-options");
-    project.kerncase("import in --no-replay").exits(0);
+    project.kerncase("import in").exits(0).says("kernel    buffers  size");
     // The id must not change between releases, or a capture would be imported a second time.
     let expected = r#"# Imported from the OpenCL Intercept Layer capture Enqueue_0_tile_sum.
 # Import id: ba62e28b3ef6-4ac2174f1e3c
@@ -62,23 +62,22 @@ options = ["-cl-std=CL1.2"]
 type = "i32"
 shape = 96
 intent = "in"
-init = { file = "data/db517d28244f1b98c9e38b47.bin.zst" }
+init = { file = "data/797bf0b8713b12f1f2b36f2e.bin.zst" }
 
 [buffers.sums]
 type = "i32"
 shape = 4
-intent = "inout"
-init = -1
-expect = [100, 25, 10, 79]
+intent = "out"
 
 [launch]
 entry = "tile_sum"
 global = [8, 4]
 local = [4, 2]
 offset = [4, 3]
-args = ["src", { local = 32 }, "sums", { i32 = 12 }]
+args = { tile = { local = 32 }, width = 12 }
 "#;
     assert_eq!(project.read("cases/tile_sum-0.toml"), expected);
+    assert!(project.read("snapshots/tile_sum-0/sums.snap").replace(' ', "").ends_with("[100,25,10,79]\n"));
 }
 
 #[test]
@@ -93,7 +92,7 @@ fn bullet_dumps_take_outputs_from_a_second_dump_or_from_snapshots() {
     project.kerncase("accept").exits(0);
     assert_eq!(statuses(&project), ["pass", "pass"]);
     empty_the_kernels(&project);
-    assert_eq!(statuses(&project), ["snapshot-changed", "mismatch"]);
+    assert_eq!(statuses(&project), ["snapshot-changed", "unwritten"]);
 }
 
 #[test]
@@ -119,12 +118,13 @@ fn a_bullet_dump_can_be_told_what_it_lacks() {
 #[test]
 fn apex_files_import_and_check_with_no_device() {
     let project = with_samples("apex");
-    project.kerncase("import in --device none-such").exits(0).says("12 added").says("the outputs are unmasked");
+    project.kerncase("import in --device none-such").exits(0).says("12 added").says("it was not probed");
     project.kerncase("check").exits(0).says("12 cases valid");
     let partial = project.read("cases/Demo_markWindow_00100016.toml");
-    assert!(partial.contains("[buffers.hits]\ntype = \"i32\"\nshape = 24\nintent = \"out\"\nexpect = ["), "{partial}");
+    assert!(partial.contains("[buffers.hits]\ntype = \"i32\"\nshape = 24\nintent = \"out\"\n"), "{partial}");
     assert!(partial.contains("{ buffer = \"samples\", offset = -40 }") && partial.contains("tolerance = \"apex\""));
-    assert!(!project.read("cases/Demo_gather_00000077E700.toml").contains("expect"));
+    assert_eq!(project.files("snapshots/Demo_markWindow_00100016"), ["history.snap", "hits.snap"]);
+    assert!(!project.path("snapshots/Demo_gather_00000077E700").exists());
     assert!(project.read("cases/Field_rescale_00100300.toml").contains("entry = \"Field_rescale_templ_1\""));
     let wrong = "import in/01-free-saxpy --kernel in/02-free2d-transpose/kernel.cu";
     project.kerncase(wrong).exits(2).says("no kernel \"Demo_saxpy\" (it has Grid_transpose)");
@@ -188,6 +188,8 @@ fn a_second_import_adds_nothing_and_edits_are_kept() {
     let name = project.files("cases").into_iter().find(|name| name.starts_with("blend-0-")).unwrap();
     let original = project.read(&format!("cases/{name}"));
     fs::rename(project.path(&format!("cases/{name}")), project.path("cases/renamed.toml")).unwrap();
+    let snapshots = format!("snapshots/{}", name.trim_end_matches(".toml"));
+    fs::rename(project.path(&snapshots), project.path("snapshots/renamed")).unwrap();
     project.edit("cases/renamed.toml", "[kernel]", "tags = \"edited\"\n[kernel]");
 
     let before = everything(&project);
@@ -239,7 +241,7 @@ fn a_replay_that_differs_says_by_how_much_and_loosens_nothing() {
         .exits(1)
         .says("does not reproduce the recording")
         .says("off by 2.50e-1");
-    assert!(!project.read("cases/blend-0.toml").contains("tolerance"));
+    assert!(project.read("cases/blend-0.toml").contains("rel = 2e-5 }"));
     project.kerncase(&format!("import {BLEND} --force --tolerance '{{ abs = 0.25 }}'")).exits(0).says(": reproduces");
 }
 
@@ -257,7 +259,7 @@ fn a_case_can_follow_the_projects_own_source() {
         .exits(0)
         .says("was copied");
     project.edit("include/sign.h", "-v : v", "v : -v");
-    assert_eq!(statuses(&project), ["mismatch"]);
+    assert_eq!(statuses(&project), ["snapshot-changed"]);
     project.kerncase("run elsewhere/cases").exits(0);
 }
 
@@ -289,6 +291,17 @@ fn a_capture_with_no_results_is_a_reproducer_and_then_a_snapshot_test() {
     assert_eq!(statuses(&project), ["out-of-bounds"]);
     project.edit("kernels/blend.cl", "y[i + 1]", "y[i]");
     assert_eq!(statuses(&project), ["snapshot-new"]);
+}
+
+#[test]
+fn what_the_checker_finds_in_captured_code_is_allowed_and_told() {
+    let project = with_samples("intercept-layer");
+    let racy = "local int last; last = i; if (last < 0) return; if (i >= limit) return;";
+    project.edit(&format!("{BLEND}/kernel.cl"), "if (i >= limit) return;", racy);
+    project.kerncase(&format!("import {BLEND}")).exits(0).says("the checker found `race`").says("yes         race");
+    assert_eq!(statuses(&project), ["pass"]);
+    project.edit("cases/blend-0.toml", "reason = \"race\"", "reason = \"barrier\"");
+    assert_eq!(statuses(&project), ["race"]);
 }
 
 #[test]

@@ -31,8 +31,7 @@ fault=cases/Demo_gather_00000077E700.toml
 mapfile -t sound < <(find cases -name '*.toml' ! -path "$fault")
 expect "samples 01 to 11 pass" 11 '"status":"pass"' run "${sound[@]}"
 expect "sample 12 fails as a crash" 1 '"reason":"crash"' run "$fault"
-expect "only the partly written output has a mask" 1 ':only = ' \
-    grep -r '^only' cases
+expect "the partly written output starts out blank" 1 '^init = 2071690107$' cat cases/Demo_markWindow_00100016.toml
 expect "a second import adds nothing" 1 '^0 added, 12 imported already$' "$kerncase" import "$samples" --into .
 
 sed -i 's/picked\[i\] = table/if (table) picked[i] = table/' kernels/Demo_gather.cu
@@ -42,11 +41,11 @@ expect "and then passes" 1 '"status":"pass"' run "$fault"
 
 # In the samples, a function's braces stand alone in the first column.
 sed -i '/^extern "C" __global__/,/^}/ { /^{/,/^}/ { /^[{}]/!d } }' kernels/*.cu
-expect "each of the eleven fails with its kernel's body emptied" 11 '"reason":"(unwritten|mismatch)"' run "${sound[@]}"
+expect "each of the eleven fails with its kernel's body emptied" 11 '"reason":"(unwritten|snapshot-changed)"' run "${sound[@]}"
 expect "so does the fixed sample 12" 1 '"reason":"snapshot-changed"' run "$fault"
 
-expect "an emptied kernel gets no mask at import" 1 'does not reproduce the recording' \
+expect "an emptied kernel does not reproduce at import" 1 'does not reproduce the recording' \
     "$kerncase" import "$samples"/07-* --kernel kernels/Demo_markWindow.cu --into emptied
-expect "and its output stays checked" 0 '^only' cat emptied/cases/Demo_markWindow_00100016.toml
+expect "and its output stays checked" 1 '"reason":"unwritten"' run emptied/cases
 
 exit $((misses > 0))

@@ -35,13 +35,13 @@ round_trip() {
     "$kerncase" record --out captures "$@" && "$kerncase" import captures --into . && rm -r captures &&
         verdicts '"status":"pass"' "$count" &&
         find kernels -type f -exec python3 "$programs/empty_kernels.py" {} + &&
-        verdicts '"reason":"(mismatch|unwritten)"' "$count"
+        verdicts '"reason":"(snapshot-changed|unwritten)"' "$count"
 }
 
 from_source() {
     echo '__global__ void add(int *sum, const int *term, int n) { if (threadIdx.x < n) sum[threadIdx.x] += term[threadIdx.x]; }' >add.cu
     "$kerncase" record --out captures --kernel add -- "$cuda" basic && "$kerncase" import captures --into . --kernel add.cu &&
-        verdicts '"status":"pass"' 1 && find . -name add.cu -exec sed -i 's/+=/-=/' {} + && verdicts '"reason":"mismatch"' 1
+        verdicts '"status":"pass"' 1 && find . -name add.cu -exec sed -i 's/+=/-=/' {} + && verdicts '"reason":"snapshot-changed"' 1
 }
 
 reproduces_fault() {

@@ -1,12 +1,13 @@
 //! Captured launches, and their conversion to cases.
 //!
 //! [`search`] finds captures, and a reader for each format turns one into the [`model`]. [`import`] then settles its
-//! code, converts it and adds it to a [`Project`], and [`replay`] runs it.
+//! code, has a [`probe`] find what it touches, converts it and adds it to a [`Project`], and [`replay`] runs it.
 
 mod apex;
 mod bullet;
 mod convert;
 mod cursor;
+mod guess;
 mod headers;
 mod identity;
 mod image;
@@ -19,6 +20,7 @@ mod program;
 mod project;
 pub(crate) mod recording;
 pub mod replay;
+mod reshape;
 pub mod search;
 mod spelling;
 #[cfg(test)]

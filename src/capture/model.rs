@@ -5,8 +5,10 @@
 
 use super::image::{Image, Sampler};
 pub use crate::data::Api;
+use crate::execute::probe::Variation;
 use crate::os::Bytes;
 pub use crate::source::Language;
+use indexmap::IndexSet;
 
 /// One program and launches of it. It becomes one manifest.
 #[derive(Clone, Debug, Default)]
@@ -79,6 +81,13 @@ pub struct Launch {
     /// CUDA module variables by name: a `Pointer` to the memory with their contents, a `Texture` or a `Surface`.
     pub globals: Vec<(String, Argument)>,
     pub ending: Ending,
+}
+
+impl Launch {
+    /// The memories that the kernel gets, in the order of its arguments and then of its module variables.
+    pub fn passed_memories(&self) -> IndexSet<usize> {
+        self.arguments.iter().chain(self.globals.iter().map(|(_, bound)| bound)).flat_map(Argument::memories).collect()
+    }
 }
 
 /// Sizes are given x first, with one to three entries.
@@ -179,6 +188,10 @@ pub struct Memory {
     pub element: Option<String>,
     pub image: Option<Image>,
     pub tolerance: Tolerance,
+    /// After a probe: 1 for each byte of `before` that the launch may depend on, and 0 for each that is blank.
+    pub needed: Option<Bytes>,
+    /// How its results differed between a probe's runs.
+    pub variation: Variation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

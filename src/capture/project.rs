@@ -3,6 +3,7 @@
 use super::identity::Identity;
 use super::program::Code;
 use crate::data::zst;
+use crate::snapshot;
 use anyhow::{Context, Result, bail};
 use std::collections::HashMap;
 use std::fs;
@@ -52,6 +53,11 @@ pub fn relative(folder: &Path, target: &Path) -> PathBuf {
 
 fn files_under(folder: PathBuf) -> impl Iterator<Item = walkdir::DirEntry> {
     WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file())
+}
+
+fn snapshots_of(manifest: &Path) -> impl Iterator<Item = PathBuf> {
+    let (root, name) = crate::manifest::project::locate(manifest);
+    snapshot::files_under(&snapshot::folder(&root, &name), 1)
 }
 
 fn is_taken(path: &Path) -> bool {
@@ -133,8 +139,11 @@ impl Project {
         self.cases().join(folders).join(format!("{stem}.toml"))
     }
 
+    /// Snapshots that some earlier manifest has left behind take a name too.
     pub fn place_for_manifest(&self, folders: &Path, name: &str, identity: Identity) -> PathBuf {
-        free_place(&file_name(name), identity.capture ^ identity.kernel, |stem| self.manifest_path(folders, stem))
+        let stem = file_name(name);
+        let mut places = names(&stem, identity.capture ^ identity.kernel).map(|it| self.manifest_path(folders, &it));
+        places.find(|path| !is_taken(path) && snapshots_of(path).next().is_none()).expect("the names have no end")
     }
 
     pub fn store_data(&mut self, bytes: &[u8]) -> Result<PathBuf> {
@@ -171,10 +180,25 @@ impl Project {
         Ok(main)
     }
 
-    /// The manifest comes last, and keeps all that was stored for it.
-    pub fn commit(&mut self, manifest: &Path, text: &str, identity: Identity, replace: bool) -> Result<()> {
+    /// The manifest comes last, and keeps all that was stored for it. To `replace` it is to replace its `snapshots` too.
+    pub fn commit(
+        &mut self,
+        manifest: &Path,
+        text: &str,
+        snapshots: &[(PathBuf, Vec<u8>)],
+        identity: Identity,
+        replace: bool,
+    ) -> Result<()> {
+        for (path, bytes) in snapshots {
+            self.write(path, bytes, replace)?;
+        }
         self.write(manifest, text.as_bytes(), replace)?;
         self.made.clear();
+        // With no recorded outputs, the snapshots are the user's own.
+        if replace && !snapshots.is_empty() {
+            let is_outdated = |path: &PathBuf| snapshot::is_ours(path) && snapshots.iter().all(|(new, _)| new != path);
+            snapshots_of(manifest).filter(is_outdated).try_for_each(fs::remove_file)?;
+        }
         let earlier = self.imported.entry(identity.capture).or_default();
         earlier.retain(|(_, path)| path != manifest);
         earlier.push((identity, manifest.to_owned()));
@@ -204,8 +228,9 @@ impl Project {
             let mut file =
                 tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
             file.write_all(bytes)?;
+            let is_new = !is_taken(path);
             if replace { file.persist(path) } else { file.persist_noclobber(path) }?;
-            self.made.push(path.to_owned());
+            self.made.extend(is_new.then(|| path.to_owned()));
             std::io::Result::Ok(())
         };
         write().with_context(|| format!("cannot write {}", path.display()))

@@ -138,7 +138,8 @@ impl Spell for Pointer {
 
 impl Spell for Memory {
     fn spell(&self) -> String {
-        let Self { name, size, before, after, access, element, image, tolerance } = self;
+        // What a probe finds is no part of a capture.
+        let Self { name, size, before, after, access, element, image, tolerance, needed: _, variation: _ } = self;
         record(
             "Memory",
             &[

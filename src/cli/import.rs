@@ -2,12 +2,14 @@
 
 use super::Exit;
 use crate::capture::import::{Added, Imported, Options, import};
-use crate::capture::replay::Replayer;
+use crate::capture::replay::{Replayer, Verdict};
 use crate::capture::{BulletOptions, CodeOptions, Project, search};
 use crate::manifest::schema::{Buffer, Tolerance};
 use crate::manifest::value::{Form, Plain};
+use crate::outcome::Checked;
 use crate::report::{plain, print_error, print_line};
 use anyhow::{Context, Result, anyhow};
+use indexmap::{IndexMap, IndexSet};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -98,7 +100,7 @@ pub fn main(args: Args) -> Result<Exit> {
             }
         }
     }
-    let differing = options.replayer.as_ref().map_or(Ok(0), |replayer| report_replays(replayer, &added, &shown))?;
+    let differing = report_replays(options.replayer.as_ref(), &added, &shown)?;
     let counts =
         [(already, "imported already"), (skipped, "skipped"), (refused, "refused"), (differing, "not reproduced")];
     let others = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
@@ -117,11 +119,51 @@ fn printable(text: &str) -> String {
 }
 
 /// Returns how many cases do not do what their captures did.
-fn report_replays(replayer: &Replayer, added: &[Added], shown: &dyn Fn(&Path) -> String) -> Result<usize> {
+fn report_replays(replayer: Option<&Replayer>, added: &[Added], shown: &dyn Fn(&Path) -> String) -> Result<usize> {
+    let launched: Vec<&Added> = added.iter().filter(|case| case.recorded.is_some()).collect();
     let manifests: Vec<_> = added.iter().filter_map(|case| Some((case.manifest.as_path(), case.recorded?))).collect();
-    let verdicts = replayer.judge(&manifests)?;
+    let verdicts = replayer.map_or(Ok(Vec::new()), |replayer| replayer.judge(&manifests))?;
     for ((manifest, _), verdict) in manifests.iter().zip(&verdicts) {
         print_line(format_args!("{}: {}", shown(manifest), plain(&verdict.text).trim_end().replace('\n', "\n  ")));
     }
+    if !launched.is_empty() {
+        print_table(&launched, &verdicts);
+    }
     Ok(verdicts.iter().filter(|verdict| verdict.differs).count())
+}
+
+fn checker_cell(case: &Added, verdict: Option<&Verdict>) -> String {
+    let found = case.allowed.iter().chain(verdict.into_iter().flat_map(|verdict| &verdict.found));
+    let names = Vec::from_iter(found.map(|reason| reason.name()).collect::<IndexSet<_>>());
+    match verdict.and_then(|verdict| verdict.checked) {
+        _ if !names.is_empty() => names.join(", "),
+        Some(Checked::All) => "nothing".into(),
+        Some(Checked::Part) => "nothing in a sample".into(),
+        _ => "not run".into(),
+    }
+}
+
+/// There are no `verdicts` without replay.
+fn print_table(cases: &[&Added], verdicts: &[Verdict]) {
+    const LONGEST_KERNEL: usize = 44;
+    let mut rows = vec![["kernel", "buffers", "size", "reproduces", "checker"].map(str::to_owned)];
+    for (nth, case) in cases.iter().enumerate() {
+        let mut counts: IndexMap<&str, usize> = IndexMap::new();
+        case.buffers.iter().for_each(|name| *counts.entry(name).or_default() += 1);
+        let buffers: Vec<String> = counts.iter().map(|(name, count)| format!("{count} {name}")).collect();
+        rows.push([
+            console::truncate_str(&printable(&case.kernel), LONGEST_KERNEL, "…").into_owned(),
+            buffers.join(", "),
+            bytesize::ByteSize(case.stored_bytes).to_string(),
+            verdicts.get(nth).map_or("not replayed", |verdict| verdict.reproduces).to_owned(),
+            checker_cell(case, verdicts.get(nth)),
+        ]);
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
+    print_line("");
+    for row in &rows {
+        let cells: Vec<String> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        print_line(cells.join("  ").trim_end());
+    }
 }

@@ -51,6 +51,11 @@ impl<'a> DeviceBuffers<'a> {
         self.zones[index].len
     }
 
+    /// The bytes of guard zone in front of a buffer.
+    pub fn data_start(&self, index: usize) -> usize {
+        self.zones[index].data.start
+    }
+
     /// Gives every buffer what it holds at the start of a pass.
     pub fn fill(&mut self, inputs: &Inputs, filling: Filling) -> Result<(), Stop> {
         for (index, buffer) in self.case.buffers.iter().enumerate() {

@@ -11,6 +11,7 @@ mod dump;
 mod geometry;
 mod idle;
 mod passes;
+pub mod probe;
 mod program;
 mod signature;
 mod snapshots;
@@ -53,6 +54,8 @@ pub struct Options {
     /// Run this many times in all, and fail if a result changes.
     pub repeat: usize,
     pub dump: Option<PathBuf>,
+    /// Find the launch's footprint, as this folder asks, and judge nothing.
+    pub probe: Option<PathBuf>,
     pub pictures: bool,
     /// Outcomes tell which files Python has read.
     pub is_watched: bool,
@@ -118,6 +121,9 @@ fn run_and_check(
 ) -> Result<Outcome, Stop> {
     enter(Phase::Filling);
     let buffers = DeviceBuffers::allocate(case, backend, device, options.sanitized)?;
+    if let Some(folder) = &options.probe {
+        return probe::run(folder, case, launches, buffers).map(|()| Outcome::new(Status::Pass, ""));
+    }
     let (inputs, cancel) = (&Inputs::new(case)?, &AtomicBool::new(false));
     std::thread::scope(|scope| {
         let mut checking = Checking::start(scope, checking::Request { inputs, launches, cancel }, device, options);

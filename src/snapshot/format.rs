@@ -5,6 +5,7 @@
 
 use super::text;
 use crate::data::{Scalar, npy, shape, zst};
+use crate::manifest::ManifestFile;
 use crate::manifest::project::without_mark;
 use crate::os::Bytes;
 use std::path::{Path, PathBuf};
@@ -59,10 +60,21 @@ impl Snapshot {
         }
     }
 
+    /// The paths and contents of the files that make it the accepted snapshot at `path`. The header comes last.
+    pub fn accepted_files(&self, path: &Path, manifest: &ManifestFile) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
+        let header = (path.to_owned(), self.text(&source_for(manifest), "").into_bytes());
+        Ok(self.data()?.map(|data| (data_path(path), data)).into_iter().chain([header]).collect())
+    }
+
     /// The contents of its data file, if it needs one.
     pub(super) fn data(&self) -> io::Result<Option<Vec<u8>>> {
         (!self.is_text()).then(|| zst::compress(&[&npy::header(self.scalar, &self.shape), &self.bytes])).transpose()
     }
+}
+
+/// The manifest's path in its project.
+pub(super) fn source_for(manifest: &ManifestFile) -> String {
+    manifest.path.strip_prefix(&manifest.project.root).unwrap_or(&manifest.path).to_string_lossy().into_owned()
 }
 
 /// Where a snapshot, accepted or pending, keeps its values if it is large.

@@ -1,7 +1,7 @@
 //! When pending snapshots are written, and how they are accepted or rejected.
 
 use super::disk::{lock_folder, remove_if_present, replace};
-use super::format::{Snapshot, data_path, metadata, read};
+use super::format::{Snapshot, data_path, metadata, read, source_for};
 use super::origin::Origin;
 use crate::manifest::ManifestFile;
 use crate::manifest::project::shown;
@@ -48,9 +48,8 @@ pub fn pending_path(snapshot: &Path) -> PathBuf {
 
 /// Writes the pending files for the snapshot at `path`. The header comes last, so it never names other data.
 pub fn write_pending(path: &Path, snapshot: &Snapshot, manifest: &ManifestFile, origin: &Origin) -> io::Result<()> {
-    let source = manifest.path.strip_prefix(&manifest.project.root).unwrap_or(&manifest.path);
     let made_from = format!("{MADE_FROM}: {}\n", serde_json::to_string(origin)?);
-    let (text, data) = (snapshot.text(&source.to_string_lossy(), &made_from), snapshot.data()?);
+    let (text, data) = (snapshot.text(&source_for(manifest), &made_from), snapshot.data()?);
     let pending = pending_path(path);
     let _lock = lock_folder(&pending)?;
     remove(&pending)?;

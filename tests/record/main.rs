@@ -6,6 +6,7 @@ mod harmless;
 mod round_trip;
 mod selection;
 mod stored;
+mod worth;
 
 use common::{Project, Ran, checkout};
 

@@ -18,7 +18,7 @@ fn passes_until_broken(project: &Project, cases: usize) {
     Ran::of(project.program("python3").arg(checkout("tests/programs/empty_kernels.py")).args(kernels)).exits(0);
     let verdicts = verdicts(project);
     assert_eq!(verdicts.len(), cases);
-    assert!(verdicts.iter().all(|verdict| verdict == "mismatch" || verdict == "unwritten"), "{verdicts:?}");
+    assert!(verdicts.iter().all(|verdict| verdict == "snapshot-changed" || verdict == "unwritten"), "{verdicts:?}");
 }
 
 #[track_caller]
@@ -138,7 +138,7 @@ fn a_case_guards_todays_source() {
     project.kerncase("import captures --into . --kernel src/twice.cl").exits(0);
     assert_eq!(verdicts(&project), ["pass"]);
     project.edit("src/twice.cl", "<<= 1", "<<= 2");
-    assert_eq!(verdicts(&project), ["mismatch"]);
+    assert_eq!(verdicts(&project), ["snapshot-changed"]);
 }
 
 #[test]

@@ -121,5 +121,8 @@ fn parameter(kernel: &Kernel, index: u32) -> opencl3::Result<Parameter> {
     };
     let element = built_in(&bare_type(&type_name));
     let size = element.filter(|_| space == Space::Value).map(|element| element.layout(Api::OpenCl).size);
-    Ok(Parameter { name: kernel.get_arg_name(index)?, type_name, space, element, size, ..Parameter::default() })
+    // PoCL's macros rename a parameter that is called like a built-in function, such as `step` or `length`.
+    let name = kernel.get_arg_name(index)?;
+    let name = name.strip_prefix("_cl_").unwrap_or(&name).to_owned();
+    Ok(Parameter { name, type_name, space, element, size, ..Parameter::default() })
 }

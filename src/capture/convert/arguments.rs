@@ -4,10 +4,11 @@ use super::plan::{Plan, agree, declared_type, layout};
 use super::values::{integer, literals};
 use super::{at, list};
 use crate::capture::image::{Address, Sampler};
-use crate::capture::model::{Api, Argument, Pointer};
+use crate::capture::model::{Api, Argument, Ending, Pointer};
 use crate::data::{Scalar, Type};
 use crate::declaration::{Kind, Parameter};
 use crate::manifest::ADDRESS_MODES;
+use crate::manifest::named::Args;
 use crate::manifest::schema::{self, Arg};
 use crate::manifest::value::{At, Form, Plain};
 use anyhow::{Result, ensure};
@@ -17,6 +18,18 @@ const POINTER_BYTES: usize = 8;
 pub struct Arguments<'a> {
     pub plan: &'a Plan<'a>,
     pub api: Api,
+}
+
+/// Reads a table as `args`, which only the manifest's own parser can.
+#[derive(serde::Deserialize)]
+struct Given {
+    args: Args,
+}
+
+impl Given {
+    fn text(table: toml::Table) -> String {
+        format!("args = {}", toml::Value::Table(table))
+    }
 }
 
 fn table(arg: Arg) -> Form<Arg> {
@@ -54,6 +67,31 @@ fn sampling(sampler: Sampler) -> schema::Sampler {
 impl Arguments<'_> {
     fn name(&self, memory: usize) -> String {
         self.plan.buffers[memory].name.clone()
+    }
+
+    /// By name where the case is built `from_source` and that names them all, and otherwise as a list. Nothing if
+    /// each parameter takes the buffer of its own name.
+    pub fn all(&self, from_source: bool) -> Result<Option<Args>> {
+        let Plan { launch, parameters, .. } = self.plan;
+        let forms = launch.arguments.iter().enumerate().map(|(nth, it)| self.argument(it, parameters.get(nth)));
+        let forms = forms.collect::<Result<Vec<_>>>()?;
+        // In a table, a struct's field may be taken for the key of a form.
+        let is_clear = |it: &Parameter| !it.name.is_empty() && !it.fields.iter().any(|field| field.name == "bytes");
+        let is_named = from_source && parameters.len() == forms.len() && parameters.iter().all(is_clear);
+        if !is_named || matches!(launch.ending, Ending::Stated { .. }) {
+            return Ok(Some(Args::List(forms.into_iter().map(At::from).collect())));
+        }
+        let mut table = toml::Table::new();
+        for (parameter, form) in parameters.iter().zip(forms) {
+            let value = toml::Value::try_from(form)?;
+            // A number takes its parameter's type.
+            let number = parameter.element.as_ref().and_then(|element| value.get(element));
+            let number = number.filter(|number| number.is_integer() || number.is_float());
+            if value.as_str() != Some(&parameter.name) {
+                table.insert(parameter.name.clone(), number.unwrap_or(&value).clone());
+            }
+        }
+        Ok(if table.is_empty() { None } else { Some(toml::from_str::<Given>(&Given::text(table))?.args) })
     }
 
     pub fn argument(&self, argument: &Argument, declared: Option<&Parameter>) -> Result<Form<Arg>> {

@@ -69,10 +69,13 @@ fn entry(key: &str, value: &Value) -> String {
         Value::Array(items) if key.len() + line.len() > WIDTH => {
             let items = items.iter().map(|item| inline(item) + ",");
             let lines = match key.get() {
-                "args" => items.map(|item| format!("{INDENT}{item}\n")).collect(),
+                "args" | "allow" => items.map(|item| format!("{INDENT}{item}\n")).collect(),
                 _ => wrapped(items, INDENT),
             };
             format!("{key} = [\n{lines}]\n")
+        }
+        Value::Table(args) if key.get() == "args" && key.len() + line.len() > WIDTH => {
+            args.iter().map(|(name, value)| format!("args.{} = {}\n", Key::new(name), inline(value))).collect()
         }
         _ => format!("{key} = {line}\n"),
     }

@@ -1,29 +1,33 @@
 //! From a capture to a manifest, whatever its format was.
 //!
-//! A [`Plan`] decides what each memory is and how it is checked; a replay may refine it. [`Writer`] then spells the
+//! A [`Plan`] decides what each memory is and how it is checked. [`Writer`] then spells the
 //! plans in the types that parse a manifest, and stores what is too large to spell.
 
 mod arguments;
 mod layout;
 mod plan;
+mod snapshots;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+mod tolerance;
 mod values;
 
 use super::identity::Identity;
-use super::model::{Api, Argument, Capture, Ending, Geometry, Tolerance};
+use super::model::{Api, Argument, Capture, Ending, Geometry};
 use super::program::Code;
 use super::project::{Project, relative};
 use crate::data::Scalar;
 use crate::manifest::case::Intent;
-use crate::manifest::named::Args;
+use crate::manifest::project::locate;
 use crate::manifest::schema::{self, Manifest, Table, Values};
 use crate::manifest::value::{At, Form, Many, Plain};
-use crate::manifest::{Document, ManifestFile};
+use crate::manifest::{Case, Document, ManifestFile};
+use crate::outcome::Finding;
+use crate::source::symbol::Name;
 use anyhow::{Result, anyhow};
 use arguments::Arguments;
-use plan::Field;
 pub use plan::Plan;
+use plan::{Buffer, Field};
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -63,23 +67,41 @@ fn texts<'a>(items: impl IntoIterator<Item = &'a String>) -> Option<At<Many<Stri
 
 /// Writes one manifest at `path`, which is absolute.
 pub struct Writer<'a> {
-    pub capture: &'a Capture,
-    pub code: &'a Code,
-    pub project: &'a mut Project,
-    pub path: &'a Path,
+    capture: &'a Capture,
+    code: &'a Code,
+    project: &'a mut Project,
+    path: &'a Path,
     /// The user's tolerance for floating-point outputs.
-    pub tolerance: Option<&'a Form<schema::Tolerance>>,
+    tolerance: Option<&'a Form<schema::Tolerance>>,
+    /// The size of the case's data files and snapshots.
+    pub stored_bytes: u64,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub fn new(
+        capture: &'a Capture,
+        code: &'a Code,
+        project: &'a mut Project,
+        path: &'a Path,
+        tolerance: Option<&'a Form<schema::Tolerance>>,
+    ) -> Self {
+        Self { capture, code, project, path, tolerance, stored_bytes: 0 }
+    }
+
     /// Stores the manifest with all that it needs, or else nothing.
     pub fn write(&mut self, plans: &[Plan], notes: &[String], identity: Identity, replace: bool) -> Result<()> {
         let written = self.manifest(plans).and_then(|manifest| {
             let text = self.opening(notes, identity) + &layout::to_text(&manifest)?;
             // A path that starts with `..` resolves only from a folder that exists.
             self.project.make_folder_for(self.path)?;
-            self.check(&text)?;
-            self.project.commit(self.path, &text, identity, replace)
+            let mut files = Vec::new();
+            for (plan, case) in plans.iter().zip(self.check(&text)?) {
+                if plan.launch.ending == Ending::Completed {
+                    files.extend(snapshots::files(plan, &case)?);
+                }
+            }
+            self.stored_bytes += (text.len() + files.iter().map(|(_, bytes)| bytes.len()).sum::<usize>()) as u64;
+            self.project.commit(self.path, &text, &files, identity, replace)
         });
         written.inspect_err(|_| self.project.roll_back())
     }
@@ -95,12 +117,12 @@ impl Writer<'_> {
     }
 
     /// A capture can ask for what no case may do, and that is better said now than at the first run.
-    fn check(&self, text: &str) -> Result<()> {
+    fn check(&self, text: &str) -> Result<Vec<Case>> {
         let project = crate::manifest::project::Project { root: self.project.root.clone(), ..Default::default() };
-        let (path, text, name) = (self.path.to_owned(), text.to_owned(), String::new());
+        let (path, text, name) = (self.path.to_owned(), text.to_owned(), locate(self.path).1);
         let file = Arc::new(ManifestFile { path, shown: name.clone(), name, text, project, overrides: Vec::new() });
         let checked = Document::parse(file).and_then(|document| {
-            (0..document.count()).try_for_each(|index| document.resolve(index, self.capture.api, None).map(drop))
+            (0..document.count()).map(|index| document.resolve(index, self.capture.api, None)).collect()
         });
         checked.map_err(|problems| anyhow!("no valid case can be made of it: {}", problems[0].message))
     }
@@ -168,27 +190,11 @@ impl Writer<'_> {
     /// All that belongs to one launch.
     fn case(&mut self, plan: &Plan) -> Result<Manifest> {
         let launch = plan.launch;
-        let is_stated = matches!(launch.ending, Ending::Stated { .. });
-        let longest_list = if is_stated { LONGEST_STATED_LIST } else { LONGEST_LIST };
-        let (mut buffers, mut images, mut masks) = (Vec::new(), Vec::new(), Vec::new());
-        let mut names = plan.buffers.iter().map(|buffer| buffer.name.clone()).collect();
-        for buffer in plan.buffers.iter().filter(|buffer| buffer.is_passed) {
+        let (mut buffers, mut images) = (Vec::new(), Vec::new());
+        for buffer in launch.passed_memories().into_iter().map(|memory| &plan.buffers[memory]) {
             let mut fields = Vec::new();
             for field in &buffer.fields {
-                let mut written = self.field(field, buffer.tolerance, longest_list)?;
-                if let Some(mask) = &field.mask {
-                    written.only = values::stretch(mask).and_then(at);
-                    if written.only.is_none() {
-                        let name = plan::unique(
-                            &format!("{}_written", buffer.name_of(field).replace('.', "_")),
-                            "_",
-                            &mut names,
-                        );
-                        let (shape, init) = (sizes(&[mask.len() as u64]), self.values(mask, Scalar::U8, longest_list)?);
-                        written.only = at(format!("{name}[i]"));
-                        masks.push((name, schema::Host { r#type: at("u8"), shape, init }));
-                    }
-                }
+                let written = self.field(field, buffer, &launch.ending)?;
                 fields.push((field.member.name.clone().unwrap_or_default(), written));
             }
             let written = match buffer.fields[0].member.name {
@@ -213,15 +219,13 @@ impl Writer<'_> {
         }
 
         let arguments = Arguments { plan, api: self.capture.api };
-        let args = launch.arguments.iter().enumerate();
-        let args = args.map(|(index, argument)| arguments.argument(argument, plan.parameters.get(index)).map(At::from));
         let globals = launch.globals.iter().map(|(name, bound)| match bound {
-            Argument::Pointer(pointer) => Ok((text(name), arguments.pointer(*pointer, false))),
-            _ => Ok((text(name), arguments.argument(bound, None)?)),
+            Argument::Pointer(pointer) => Ok((self.symbol(name), arguments.pointer(*pointer, false))),
+            _ => Ok((self.symbol(name), arguments.argument(bound, None)?)),
         });
         let written = schema::Launch {
-            entry: at(text(&launch.entry[0])),
-            args: at(Args::List(args.collect::<Result<_>>()?)),
+            entry: at(self.symbol(&launch.entry[0])),
+            args: arguments.all(self.code.is_source())?.and_then(at),
             ..geometry(&launch.geometry, self.capture.api)
         };
         let has_output = plan.fields().any(|(_, field)| matches!(field.intent, Intent::Out | Intent::InOut));
@@ -231,9 +235,9 @@ impl Writer<'_> {
         Ok(Manifest {
             requires: texts(self.capture.requires.iter().chain(&launch.requires))
                 .filter(|_| !launch.requires.is_empty()),
+            allow: at(Many::List(plan.allowed.iter().map(allow).collect())).filter(|_| !plan.allowed.is_empty()),
             xfail: at(Many::One(xfail.into())).filter(|_| must_differ),
             kernel: at(schema::Kernel { launch: at("succeeds"), ..Default::default() }).filter(|_| !has_output),
-            host: table(masks),
             buffers: table(buffers),
             images: table(images),
             globals: table(globals.collect::<Result<Vec<_>>>()?),
@@ -242,23 +246,20 @@ impl Writer<'_> {
         })
     }
 
-    fn field(&mut self, field: &Field, tolerance: Tolerance, longest_list: usize) -> Result<schema::Buffer> {
+    /// A compiled module knows a kernel or variable by its symbol. In source, the symbol depends on the compiler.
+    fn symbol(&self, symbol: &str) -> String {
+        text(&if self.code.is_source() { Name::of_symbol(symbol).path } else { symbol.to_owned() })
+    }
+
+    fn field(&mut self, field: &Field, buffer: &Buffer, ending: &Ending) -> Result<schema::Buffer> {
         let scalar = field.member.element.scalar;
+        // An author's values are a reference. Recorded ones are only what the kernel gave, so they are snapshots.
+        let is_stated = matches!(ending, Ending::Stated { .. });
+        let longest_list = if is_stated { LONGEST_STATED_LIST } else { LONGEST_LIST };
         let mut values =
             |bytes: Option<&[u8]>| bytes.map_or(Ok(None), |bytes| self.values(bytes, scalar, longest_list));
-        let (init, expect) = (values(field.init.as_deref())?, values(field.expect.as_deref())?);
-        let bound = |bound| Some(Form::Table(Box::new(bound)));
-        let tolerance = match tolerance {
-            _ if matches!(field.intent, Intent::In | Intent::Scratch) => None,
-            _ if scalar.is_float() && self.tolerance.is_some() => self.tolerance.cloned(),
-            Tolerance::Exact => None,
-            Tolerance::Apex => Some(Form::Plain(Plain::Text("apex".into()))),
-            Tolerance::Ulp(ulp) => bound(schema::Tolerance { ulp: at(integer(ulp)), ..Default::default() }),
-            Tolerance::Absolute(abs) => {
-                let abs = if scalar.is_float() { Plain::Float(abs) } else { integer(abs as u64) };
-                bound(schema::Tolerance { abs: at(abs), ..Default::default() })
-            }
-        };
+        let (init, expect) = (values(field.init.as_deref())?, values(field.expect.as_deref().filter(|_| is_stated))?);
+        let tolerance = tolerance::of(field, buffer, ending, self.tolerance);
         Ok(schema::Buffer {
             r#type: at(field.member.element.to_string()),
             length: sizes(&[field.member.length as u64]).filter(|_| field.member.length > 1),
@@ -275,8 +276,20 @@ impl Writer<'_> {
             return Ok(at(form));
         }
         let file = self.project.store_data(bytes)?;
+        self.stored_bytes += file.metadata()?.len();
         Ok(at(Form::Table(Box::new(Values { file: at(self.path_to(&file)), ..Values::default() }))))
     }
+}
+
+/// A buffer's name outlasts edits to the source, so a line is given only where there is none.
+fn allow(finding: &Finding) -> At<schema::Allow> {
+    let line = finding.location.as_deref().and_then(|place| place.rsplit_once(':')?.1.parse::<u32>().ok());
+    At::from(schema::Allow {
+        reason: at(finding.reason.name()),
+        buffer: finding.buffer.as_deref().map(text).and_then(at),
+        line: line.filter(|&line| line > 0 && finding.buffer.is_none()).map(integer).and_then(at),
+        why: at("the captured code has it; nobody has judged it yet"),
+    })
 }
 
 fn geometry(geometry: &Geometry, api: Api) -> schema::Launch {

@@ -5,8 +5,10 @@ use crate::capture::model::{Access, Api, Argument, Ending, Launch, Memory, Point
 use crate::capture::program::{Code, readable};
 use crate::data::{Layout, Scalar, Type};
 use crate::declaration::{Kind, Parameter, Usage};
+use crate::execute::probe::Variation;
 use crate::manifest::case::Intent;
 use crate::os::Bytes;
+use crate::outcome::Finding;
 use anyhow::{Result, ensure};
 use std::collections::HashSet;
 
@@ -21,6 +23,8 @@ pub struct Plan<'a> {
     pub parameters: Vec<Parameter>,
     /// One for each memory.
     pub buffers: Vec<Buffer>,
+    /// What the checker found in the captured code: the first of each kind in each buffer.
+    pub allowed: Vec<Finding>,
 }
 
 #[derive(Clone)]
@@ -39,6 +43,7 @@ pub struct Buffer {
     /// An argument or a module variable leads to it.
     pub is_passed: bool,
     pub tolerance: Tolerance,
+    pub variation: Variation,
 }
 
 /// Its values are dense: scalars with no padding between them.
@@ -48,8 +53,6 @@ pub struct Field {
     pub intent: Intent,
     pub init: Option<Bytes>,
     pub expect: Option<Bytes>,
-    /// 1 for each scalar that is checked, and 0 for the others.
-    pub mask: Option<Vec<u8>>,
 }
 
 /// Where a field lies in an element.
@@ -136,13 +139,22 @@ impl<'a> Plan<'a> {
             }
         }
         let mut names = HashSet::new();
-        let buffers = launch.memories.iter().zip(&users).map(|(memory, users)| {
+        let mut named = vec![String::new(); users.len()];
+        for index in launch.passed_memories() {
+            let (memory, users) = (&launch.memories[index], &users[index]);
             let declared = users.iter().filter_map(|user| Some(&user.declared?.name)).find(|name| !name.is_empty());
-            let name = declared.or(memory.name.as_ref()).or(users.first().map(|user| &user.name));
-            let name = unique(&identifier(name.map_or("unused", |name| name)), "_", &mut names);
-            buffer(name, memory, users, &launch.ending, api)
-        });
-        Ok(Self { launch, buffers: buffers.collect::<Result<_>>()?, parameters })
+            named[index] =
+                unique(&identifier(declared.or(memory.name.as_ref()).unwrap_or(&users[0].name)), "_", &mut names);
+        }
+        let memories = launch.memories.iter().zip(&users).zip(named);
+        let buffers = memories.map(|((memory, users), name)| buffer(name, memory, users, &launch.ending, api));
+        Ok(Self { launch, buffers: buffers.collect::<Result<_>>()?, parameters, allowed: Vec::new() })
+    }
+
+    pub fn allowing(self, findings: &[Finding]) -> Self {
+        let mut seen = HashSet::new();
+        let is_new = |it: &&Finding| seen.insert((it.reason.name(), it.buffer.clone().or(it.location.clone())));
+        Self { allowed: findings.iter().filter(is_new).cloned().collect(), ..self }
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (&Buffer, &Field)> {
@@ -167,6 +179,20 @@ impl<'a> Plan<'a> {
                 notes.push("a test wants every output to differ, and `xfail` is content with one".into());
             }
             _ => {}
+        }
+        for Finding { reason, message, .. } in &self.allowed {
+            let first_line = message.lines().next().unwrap_or_default().trim_end_matches(['.', ':']);
+            notes.push(format!("the checker found `{reason}`, which `allow` accepts until it is mended: {first_line}"));
+        }
+        for Buffer { name, variation, .. } in self.buffers.iter().filter(|buffer| buffer.is_passed) {
+            notes.extend(match variation {
+                Variation::Steady => None,
+                Variation::Noisy(noise) => {
+                    Some(format!("{name} varies from run to run, by up to {noise:.1e} of its size"))
+                }
+                Variation::Unordered => Some(format!("{name} comes in another order from run to run")),
+                Variation::Erratic => Some(format!("{name} varies too much from run to run to be checked")),
+            });
         }
         for argument in launch.arguments.iter().chain(launch.globals.iter().map(|(_, bound)| bound)) {
             if let Argument::Texture { memory, sampler: None } = argument
@@ -250,13 +276,17 @@ fn buffer(name: String, memory: &Memory, users: &[User], ending: &Ending, api: A
     let fields = members.into_iter().map(|member| {
         let [init, expect] = [&memory.before, &memory.after].map(|bytes| Some(member.dense(bytes.as_ref()?, stride)));
         let size = member.size();
+        let is_unread = || memory.needed.as_ref().is_some_and(|needed| !member.dense(needed, stride).contains(&1));
+        let scalar_size = member.element.scalar.size();
         let (intent, init, expect) = match (ending, init, expect) {
+            (_, before, _) if memory.variation == Variation::Erratic => (Intent::Scratch, before, None),
             (_, None, Some(after)) => (Intent::Out, None, Some(after)),
             (Ending::Completed, Some(before), Some(after)) if before == after && memory.access.is_none() => {
                 (Intent::In, Some(before), None)
             }
             (_, Some(before), Some(after))
-                if is_write_only && before.chunks(size).zip(after.chunks(size)).all(|(old, new)| old != new) =>
+                if (is_write_only || is_unread())
+                    && before.chunks(scalar_size).zip(after.chunks(scalar_size)).all(|(old, new)| old != new) =>
             {
                 (Intent::Out, None, Some(after))
             }
@@ -270,7 +300,7 @@ fn buffer(name: String, memory: &Memory, users: &[User], ending: &Ending, api: A
             (_, None, None) => (Intent::Scratch, None, None),
             (_, before, None) => (Intent::In, before, None),
         };
-        Field { member, intent, init, expect, mask: None }
+        Field { member, intent, init, expect }
     });
     let shape = image.as_ref().map_or(vec![(memory.size / stride) as u64], |image| image.shape.clone());
     Ok(Buffer {
@@ -283,6 +313,7 @@ fn buffer(name: String, memory: &Memory, users: &[User], ending: &Ending, api: A
         is_writable,
         is_passed: !users.is_empty(),
         tolerance: memory.tolerance,
+        variation: memory.variation,
     })
 }
 
@@ -305,8 +336,12 @@ impl Member {
 }
 
 impl Buffer {
-    pub fn scalars_in(&self, field: &Field) -> usize {
-        self.shape.iter().product::<u64>() as usize * field.member.length * field.member.element.lanes
+    pub fn type_name(&self) -> String {
+        match &self.fields[0].member {
+            _ if self.is_untyped => "untyped".into(),
+            Member { name: None, element, .. } => element.to_string(),
+            _ => "struct".into(),
+        }
     }
 
     /// What expressions and reports call one of its fields.

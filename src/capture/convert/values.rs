@@ -85,16 +85,6 @@ fn ramp(bytes: &[u8], scalar: Scalar) -> Option<String> {
     })
 }
 
-/// A mask as an expression in `i`, if it selects one stretch.
-pub fn stretch(mask: &[u8]) -> Option<String> {
-    let (start, last) = (mask.iter().position(|&set| set == 1)?, mask.iter().rposition(|&set| set == 1)?);
-    (!mask[start..last].contains(&0)).then(|| match (start, last + 1) {
-        (0, end) => format!("i < {end}"),
-        (_, end) if end == mask.len() => format!("i >= {start}"),
-        (_, end) => format!("i >= {start} && i < {end}"),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -119,11 +109,5 @@ mod tests {
             (written(&[0x7fc0_0001u32, 0], Scalar::F32), r#"{"bits":["0x7fc00001","0x0"]}"#),
         ];
         rows.iter().for_each(|(written, expected)| assert_eq!(written, expected));
-    }
-
-    #[test]
-    fn only_one_stretch_is_an_expression() {
-        assert_eq!(stretch(&[0, 1, 1, 0]).as_deref(), Some("i >= 1 && i < 3"));
-        assert_eq!(stretch(&[1, 0, 1]), None);
     }
 }

@@ -78,6 +78,7 @@ impl<'i> Watcher<'_, 'i> {
             size: size as usize,
             echoes,
             faults,
+            spent: &mut self.meter.spent,
             owner: shadow.owner.clone(),
             bounds: object.bounds.clone(),
             block: *index,

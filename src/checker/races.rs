@@ -2,6 +2,7 @@
 
 use super::faults::{Act, Fault, Faults, Gap, Geometry};
 use super::order::{NO_THREAD, View};
+use super::sampling::cost;
 use super::shadow::{Page, Pair, Record, cell_of};
 use super::sites::SiteId;
 use super::spot::{Owner, Spot};
@@ -50,6 +51,8 @@ pub struct Detector<'a> {
     pub size: usize,
     pub echoes: &'a mut Echoes,
     pub faults: &'a mut Faults,
+    /// The launch's work so far, to which the slow paths add theirs.
+    pub spent: &'a mut u64,
     /// For the report.
     pub owner: Owner,
     pub bounds: std::ops::Range<u64>,
@@ -101,8 +104,10 @@ impl Detector<'_> {
             let echoes = self.echoes.0.get(&(self.bounds.start + offset as u64)).map_or(&[][..], Vec::as_slice);
             let (before, after) = echoes.split_at(echoes.partition_point(|echo| echo.thread() < thread));
             let is_seen = |&echo: &Record| echo.time() >= write.time() && self.view.sees(echo, self.viewer(thread));
+            let tried = after.iter().take(32).chain(before.iter().rev()).chain(after.iter().skip(32)).position(is_seen);
+            *self.spent += cost::SINGLE + tried.unwrap_or(echoes.len()) as u64 * cost::ACCESS;
             // Other blocks' echoes are not kept.
-            if after.iter().chain(before.iter().rev()).any(is_seen) || self.view.has_acquired(thread) {
+            if tried.is_some() || self.view.has_acquired(thread) {
                 return;
             }
         }
@@ -150,6 +155,7 @@ impl Detector<'_> {
     #[cold]
     fn echo(&mut self, page: &mut Page, cell: usize, thread: usize) {
         let record = self.record.by(thread);
+        *self.spent += 2 * cost::SINGLE;
         page.writes[cell] = page.writes[cell].with(Record::ECHOED);
         self.remember(cell_of(&mut page.reads, page.shift, cell), record);
         let echoes = self.echoes.0.entry(self.bounds.start + page.offset_of(cell) as u64).or_default();
@@ -194,6 +200,7 @@ impl Detector<'_> {
     #[cold]
     fn report(&mut self, earlier: Record, offset: usize, thread: usize) {
         let Self { view, record, geometry, block, .. } = *self;
+        *self.spent += cost::SINGLE;
         self.faults.add([earlier.site(), record.site()], self.bounds.start, || {
             let gap = if earlier.has(Record::PENDING) {
                 Gap::Copy

@@ -1,6 +1,7 @@
 //! Numbers the places in the code at which something happens, and finds the user's source lines for them.
 
 use super::shadow::Record;
+use crate::compile::LABEL;
 use crate::manifest::Case;
 use crate::ptx::{Frame, Kernel, Source, Step};
 use std::collections::HashMap;
@@ -33,6 +34,14 @@ pub struct Sites {
     numbers: HashMap<u64, SiteId>,
     /// Where the case looks for its own headers.
     own_folders: Vec<PathBuf>,
+}
+
+/// Compilers put the current folder before the label of the case's own source. A report is to hold in any folder.
+fn without_folder(source: Source) -> Source {
+    match source.file.rsplit_once('/') {
+        Some((_, name)) if name.starts_with(LABEL) => Source { file: name.into(), ..source },
+        _ => source,
+    }
 }
 
 impl Sites {
@@ -74,7 +83,7 @@ impl Sites {
     /// The user's line, and then those of the calls that led to it.
     pub fn lines(&self, site: SiteId) -> Vec<Source> {
         let Site { kernel, id, stack, .. } = self.get(site);
-        let mut lines = kernel.backtrace(*id, stack);
+        let mut lines: Vec<_> = kernel.backtrace(*id, stack).into_iter().map(without_folder).collect();
         if lines.iter().any(|line| self.is_users(line)) {
             lines.retain(|line| self.is_users(line));
         }
@@ -86,7 +95,7 @@ impl Sites {
     pub fn is_in_library(&self, site: SiteId) -> bool {
         let Site { kernel, id, stack, .. } = self.get(site);
         match kernel.sources(*id).next() {
-            Some(source) => !self.is_users(&source),
+            Some(source) => !self.is_users(&without_folder(source)),
             None => stack.len() > 1,
         }
     }

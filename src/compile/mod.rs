@@ -14,6 +14,6 @@ mod refusal;
 pub mod signature;
 mod unit;
 
-pub use places::relabel;
+pub use places::{LABEL, relabel};
 pub use refusal::{Cause, Refusal};
 pub use unit::{Origins, Unit};

@@ -7,6 +7,7 @@ mod bench;
 mod building;
 mod cache;
 mod cargo;
+mod checker;
 mod engine;
 mod excuses;
 mod files;

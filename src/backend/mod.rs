@@ -4,7 +4,6 @@
 mod cuda;
 mod cuda_calls;
 mod device;
-#[allow(dead_code)]
 pub mod engine;
 mod opencl;
 mod pool;

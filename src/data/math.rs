@@ -5,7 +5,8 @@
 //! The random stream uses `log` and `cos`, so their bits must never change.
 
 use super::column::{any, vectorized};
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E};
+use std::sync::LazyLock;
 
 /// Adding this rounds to an integer, which is left in the low bits.
 const SHIFTER: f64 = 1.5 * (1u64 << 52) as f64;
@@ -84,10 +85,34 @@ fn logarithm(x: f64) -> f64 {
     k.mul_add(LN_2, f - (half_square - s.mul_add(series, k * LN_2_TAIL)))
 }
 
+const ERF_NODES_PER_UNIT: f64 = 128.0;
+/// `erf` and its slope at each node. From 6 on it is 1.
+static ERF_NODES: LazyLock<[[f64; 2]; 1024]> = LazyLock::new(|| {
+    let at = |x: f64| [libm::erf(x), FRAC_2_SQRT_PI * libm::exp(-x * x)];
+    std::array::from_fn(|nth| at(nth as f64 / ERF_NODES_PER_UNIT))
+});
+
+/// Taylor's series around the nearest node, whose derivatives are Hermite polynomials times the slope.
+#[inline(always)]
+fn error_function(x: f64, nodes: &[[f64; 2]; 1024]) -> f64 {
+    let size = if x.abs() < 6.0 { x.abs() } else { 6.0 };
+    let shifted = size.mul_add(ERF_NODES_PER_UNIT, SHIFTER);
+    let node = (shifted - SHIFTER) / ERF_NODES_PER_UNIT;
+    let (step, [value, slope]) = (size - node, nodes[shifted.to_bits() as usize % 1024]);
+    let mut terms = const { inverse_factorials::<6>(2, 1, 1.0) };
+    let (mut before, mut hermite) = (1.0, -2.0 * node);
+    for (n, term) in (1..).zip(&mut terms) {
+        *term *= hermite;
+        (before, hermite) = (hermite, -2.0 * node.mul_add(hermite, f64::from(n) * before));
+    }
+    slope.mul_add((step * step).mul_add(polynomial(step, terms), step), value).copysign(x)
+}
+
 /// Defines a function over words that uses `$fast` where `$usual` holds, and `libm` elsewhere.
 macro_rules! over_columns {
-    ($name:ident, |$x:ident| $usual:expr, $fast:expr) => {
+    ($name:ident, $($table:ident = $source:expr,)? |$x:ident| $usual:expr, $fast:expr) => {
         pub fn $name(words: &mut [u64]) {
+            $(let $table = $source;)?
             let usual = |$x: f64| $usual;
             let all_usual = !any(words, |word| !usual(f64::from_bits(word)));
             vectorized!(if all_usual {
@@ -114,6 +139,7 @@ over_columns!(tanh, |x| !x.is_nan(), {
     let expm1 = m.mul_add(scale, scale - 1.0);
     (expm1 / (expm1 + 2.0)).copysign(x)
 });
+over_columns!(erf, nodes = &*ERF_NODES, |x| !x.is_nan(), error_function(x, nodes));
 over_columns!(sin, |x| x.abs() < 1e9, if x == 0.0 { x } else { sine(x, 0) });
 over_columns!(cos, |x| x.abs() < 1e9, sine(x, 1));
 over_columns!(log, |x| (f64::MIN_POSITIVE..f64::INFINITY).contains(&x), logarithm(x));
@@ -125,8 +151,14 @@ mod tests {
     #[test]
     fn each_function_agrees_with_libm_to_the_last_bits() {
         type Row = (fn(&mut [u64]), fn(f64) -> f64, u64);
-        let rows: [Row; 5] =
-            [(exp, libm::exp, 1), (sin, libm::sin, 1), (cos, libm::cos, 1), (log, libm::log, 1), (tanh, libm::tanh, 4)];
+        let rows: [Row; 6] = [
+            (exp, libm::exp, 1),
+            (sin, libm::sin, 1),
+            (cos, libm::cos, 1),
+            (log, libm::log, 1),
+            (tanh, libm::tanh, 4),
+            (erf, libm::erf, 4),
+        ];
         let mut random = fastrand::Rng::with_seed(2);
         let mut inputs: Vec<f64> = (0..50_000).map(|_| (random.f64() - 0.5) * 2f64.powi(random.i32(-30..34))).collect();
         inputs.extend((0..2000).map(|k| f64::from(k) * FRAC_PI_2));

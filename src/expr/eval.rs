@@ -106,10 +106,7 @@ impl Machine<'_> {
         match node {
             Node::Constant(word) => Ok(Value::Same(*word)),
             Node::Variable(slot) => Ok(self.variables[*slot].duplicate()),
-            Node::Chain(first, steps) => {
-                let first = self.eval(first, lanes)?;
-                steps.iter().try_fold(first, |value, step| self.step(value, step, lanes))
-            }
+            Node::Chain(first, steps) => self.chain(first, steps, lanes),
             Node::Select(parts) => {
                 let condition = self.eval(&parts[0], lanes)?;
                 self.branch(condition, &parts[1], &parts[2], lanes)
@@ -117,6 +114,11 @@ impl Machine<'_> {
             Node::Load(load) => self.load(load, lanes),
             Node::Reduce(reduce) => self.reduce(reduce, lanes),
         }
+    }
+
+    pub fn chain(&mut self, first: &Node, steps: &[Step], lanes: Lanes) -> Evaluated {
+        let first = self.eval(first, lanes)?;
+        steps.iter().try_fold(first, |value, step| self.step(value, step, lanes))
     }
 
     fn step(&mut self, value: Value, step: &Step, lanes: Lanes) -> Evaluated {

@@ -54,7 +54,7 @@ const OF_ONE_REAL: &[(&str, Map)] = &[
     ("log1p", each!(libm::log1p)),
     ("logb", each!(logb)),
     ("cbrt", each!(libm::cbrt)),
-    ("erf", each!(libm::erf)),
+    ("erf", math::erf),
     ("erfc", each!(libm::erfc)),
     ("tgamma", each!(libm::tgamma)),
     ("lgamma", each!(libm::lgamma)),

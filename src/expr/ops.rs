@@ -208,6 +208,17 @@ pub fn binary(op: Binary, kind: Kind, left: Value, right: Value, lanes: Lanes) -
     }
 }
 
+/// `total + a * b` on reals, with two roundings.
+pub fn add_product(total: Value, factors: [Value; 2], len: usize) -> Value {
+    let real = f64::from_bits;
+    match factors {
+        [Value::Same(a), other] | [other, Value::Same(a)] => {
+            combine(total, other, len, move |total, b| (real(total) + real(a) * real(b)).to_bits())
+        }
+        [a, b] => on_reals(Binary::Add, total, on_reals(Binary::Multiply, a, b, len), len),
+    }
+}
+
 fn on_reals(op: Binary, left: Value, right: Value, len: usize) -> Value {
     macro_rules! each {
         (|$a:ident, $b:ident| $word:expr) => {

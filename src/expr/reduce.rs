@@ -5,7 +5,7 @@
 
 use super::eval::Machine;
 use super::ops::{self, Evaluated, Fault, Lanes, Value};
-use super::tree::{Binary, Reduce};
+use super::tree::{Binary, Node, Reduce, Step};
 use crate::data::column::{self, BLOCK};
 use crate::data::{Column, Kind};
 use std::sync::PoisonError;
@@ -80,7 +80,7 @@ impl Machine<'_> {
         for k in 0..uneven.end {
             self.variables[reduce.variable] = Value::Same(k);
             if k < uneven.start {
-                total = ops::binary(reduce.op, reduce.kind, total, self.eval(&reduce.body, lanes)?, lanes)?;
+                total = self.with_term(reduce, total, lanes)?;
                 continue;
             }
             let mut going = counts.duplicate().into_column(lanes.len);
@@ -93,6 +93,17 @@ impl Machine<'_> {
             total = ops::binary(reduce.op, reduce.kind, total, terms, lanes)?;
         }
         Ok(total)
+    }
+
+    /// Most sums are of products, which are added as they are made.
+    fn with_term(&mut self, reduce: &Reduce, total: Value, lanes: Lanes) -> Evaluated {
+        if let (Binary::Add, Node::Chain(first, steps)) = (reduce.op, &reduce.body)
+            && let [earlier @ .., Step::Binary(Binary::Multiply, Kind::Real, last)] = &steps[..]
+        {
+            let factors = [self.chain(first, earlier, lanes)?, self.eval(last, lanes)?];
+            return Ok(ops::add_product(total, factors, lanes.len));
+        }
+        ops::binary(reduce.op, reduce.kind, total, self.eval(&reduce.body, lanes)?, lanes)
     }
 
     fn lane_by_lane(&mut self, reduce: &Reduce, counts: &Value, lanes: Lanes) -> Evaluated {

@@ -23,7 +23,8 @@ fn another_crate_goes_through_the_whole_story() {
     };
     let cargo = |args: &str| Ran::of(&mut command(args));
     cargo("test").exits(0).says("example[n=1000] ... ok");
-    Ran::of(command("test").env("OCL_ICD_VENDORS", project.path("none"))).exits(101).says("pocl-opencl-icd");
+    let absent = ["OCL_ICD_VENDORS", "KERNCASE_NVRTC", "KERNCASE_NVCC"].map(|name| (name, project.path("none")));
+    Ran::of(command("test").envs(absent)).exits(101).says("pocl-opencl-icd");
     fs::remove_file(project.path("cases/example.toml")).unwrap();
     cargo("test").exits(101).says("no manifest");
 

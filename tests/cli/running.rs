@@ -46,10 +46,12 @@ fn a_missing_driver_is_named_with_its_remedy() {
     let project = suite();
     project.write("cases/cuda.toml", "[kernel]\nbuild = 'succeeds'\ncuda = ''");
     let bare = |args| {
-        Ran::of(project.command(args).env("OCL_ICD_VENDORS", project.path("none")).env("CUDA_VISIBLE_DEVICES", ""))
+        let mut command = project.command(args);
+        command.env("OCL_ICD_VENDORS", project.path("none")).env("CUDA_VISIBLE_DEVICES", "");
+        Ran::of(command.env("KERNCASE_NVRTC", project.path("none")).env("KERNCASE_NVCC", project.path("none")))
     };
     bare("run").exits(3).says("pocl-opencl-icd");
-    bare("run --api cuda").exits(3).says("CUDA");
+    bare("run --api cuda").exits(3).says("pip install");
     bare("devices").exits(3).says("opencl: no OpenCL").says("cuda: ");
 }
 
@@ -100,8 +102,8 @@ fn repeat_finds_a_result_that_changes() {
     let project = project_with(&doubling("8", "expect = '2 * x[i]'\ntolerance = { abs = 0.5 }"));
     project.kerncase("run --repeat 4").exits(0);
     project.edit("kernels/k.cl", "2 * x[i]", "2 * x[i] + (as_uint(y[i]) & 255) / 1024.0f");
-    project.kerncase("run").exits(0);
-    project.kerncase("run --repeat 4").exits(1).says("unstable").says("differs from the first");
+    project.kerncase("run --checker off").exits(0);
+    project.kerncase("run --checker off --repeat 4").exits(1).says("unstable").says("differs from the first");
 }
 
 #[test]
@@ -151,7 +153,7 @@ args = ["out"]
 fn the_sanitizer_finds_what_right_values_hide() {
     let project = project_with(MISSING_BARRIER);
     let sanitize = || project.kerncase("run --api opencl --sanitize");
-    project.kerncase("run --api opencl").exits(0);
+    project.kerncase("run --api opencl --checker off").exits(0);
     sanitize().exits(1).says("data race").says("cases/a.toml:9: out[i] = tile[i / 2];");
     project.edit("cases/a.toml", "/* barrier */", "barrier(CLK_LOCAL_MEM_FENCE);");
     sanitize().exits(0);

@@ -33,6 +33,7 @@ pub struct KernelSymbol {
 }
 
 impl KernelSymbol {
+    #[cfg(feature = "cuda")]
     fn new(symbol: &str) -> Self {
         Self {
             symbol: symbol.to_owned(),
@@ -66,6 +67,7 @@ impl KernelSymbol {
 
 impl Interface {
     /// Of a binary module, whose kernels a driver has listed.
+    #[cfg(feature = "cuda")]
     pub fn of_symbols(symbols: &[String]) -> Self {
         Self { kernels: symbols.iter().map(|symbol| KernelSymbol::new(symbol)).collect(), ..Self::default() }
     }
@@ -176,6 +178,7 @@ impl Interface {
     }
 
     /// Whether a launch can leave something behind for the next.
+    #[cfg(feature = "cuda")]
     pub fn has_variables(&self) -> bool {
         !self.variables.is_empty()
     }

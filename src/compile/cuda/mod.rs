@@ -8,7 +8,9 @@ mod request;
 pub(super) mod toolkit;
 
 pub use interface::Interface;
-pub use toolkit::{INSTALL, install_line_for};
+pub use toolkit::INSTALL;
+#[cfg(feature = "cuda")]
+pub use toolkit::install_line_for;
 
 use super::cached::{self, Built, Dependencies};
 use super::{Cause, Refusal, Unit};
@@ -40,6 +42,7 @@ pub struct Module {
     pub ptx: String,
     /// Empty for a binary that the user gave.
     pub interface: Interface,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub compiled_by: Option<Version>,
 }
 

@@ -1,6 +1,5 @@
 //! Finds NVRTC, nvcc and the toolkit's headers without starting anything, so that a warm run never pays for a compiler.
 
-use super::Version;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -11,7 +10,8 @@ pub const INSTALL: &str = "install the CUDA toolkit, or run \
     `pip install nvidia-cuda-nvrtc nvidia-cuda-nvcc nvidia-cuda-runtime nvidia-cuda-cccl` (nvcc also needs g++)";
 
 /// The same for a driver that the newest compilers are too new for. Only from CUDA 13 on is there a wheel of nvcc.
-pub fn install_line_for(Version(major, minor): Version) -> String {
+#[cfg(feature = "cuda")]
+pub fn install_line_for(super::Version(major, minor): super::Version) -> String {
     let wheels = |names: &[&str], suffix| {
         names.iter().map(|name| format!(" 'nvidia-{name}{suffix}=={major}.{minor}.*'")).collect()
     };

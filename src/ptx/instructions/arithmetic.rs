@@ -46,6 +46,12 @@ pub fn canonical(value: f32) -> f32 {
     if value.is_nan() { f32::from_bits(0x7fff_ffff) } else { value }
 }
 
+/// The optimizer would reduce `canonical(a.sqrt())` to `a.sqrt()`, whose NaN is the host's.
+#[inline(always)]
+fn square_root(a: f32) -> f32 {
+    if a >= 0.0 { a.abs().sqrt().copysign(a) } else { canonical(f32::NAN) }
+}
+
 #[inline(always)]
 pub fn flushed(value: f32, flush: bool) -> f32 {
     if flush && value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
@@ -132,7 +138,7 @@ impl Operation {
                 map2(move |a: f32, b: f32| result(input(a) / input(b), f64::from(input(a)) / f64::from(input(b))))
             }
             (Self::Reciprocal, _) => map1(move |a: f32| canonical(input(input(a).recip()))),
-            (Self::Root, _) => map1(move |a: f32| canonical(input(a).sqrt())),
+            (Self::Root, _) => map1(move |a: f32| square_root(input(a))),
         }
     }
 

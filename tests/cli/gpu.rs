@@ -106,7 +106,7 @@ fn whole_programs_run_as_they_are() {
 #[ignore = "needs an NVIDIA GPU"]
 fn a_triton_kernel_runs_on_the_gpu_and_in_the_engine() {
     let project = Project::new();
-    project.copy(&checkout("tests/programs/triton"), "cases");
+    project.copy(&checkout("tests/programs/triton_kernel"), "cases");
     assert_eq!(passes(&project), [1, 0]);
     project.kerncase("run --device cuda:cpu").exits(0);
 }

@@ -154,12 +154,19 @@ fn selection(args: &Arguments, filters: &Filters, cases: &Path) -> Selection {
     Selection { paths: vec![cases.to_owned()], ..Selection::default() }
 }
 
-/// By id, the reason of each case that is skipped on every device.
+/// By id, the reasons of each case that is skipped on every device.
 fn wholly_skipped(assignment: &Assignment) -> HashMap<String, String> {
     let (skips, others): (Vec<_>, Vec<_>) = assignment.settled.iter().partition(|it| it.status == Status::Skip);
     let judged: HashSet<&String> =
         assignment.running().map(|it| &it.id).chain(others.iter().map(|it| &it.id)).collect();
-    skips.into_iter().filter(|skip| !judged.contains(&skip.id)).map(|it| (it.id.clone(), it.message.clone())).collect()
+    let mut reasons = HashMap::<String, String>::new();
+    for skip in skips.into_iter().filter(|skip| !judged.contains(&skip.id)) {
+        let told = reasons.entry(skip.id.clone()).or_default();
+        if !told.contains(&skip.message) {
+            *told += &format!("{}{}", if told.is_empty() { "" } else { "; " }, skip.message);
+        }
+    }
+    reasons
 }
 
 fn why_nothing_runs(plan: &Plan, skips: &HashMap<String, String>) -> Option<String> {

@@ -85,6 +85,8 @@ pub struct Shelf(pub &'static str);
 
 /// Compiled programs.
 pub const PROGRAMS: Shelf = Shelf("programs");
+/// The checker's reports, and the OpenCL C that was compiled for it.
+pub const CHECKER: Shelf = Shelf("checker");
 
 impl Shelf {
     pub fn path(self, key: u128) -> PathBuf {

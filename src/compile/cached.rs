@@ -1,7 +1,7 @@
 //! Has each build made once, by whichever process needs it first, and keeps it for as long as it holds.
 
 use super::Refusal;
-use crate::cache;
+use crate::cache::{self, Shelf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::os::unix::fs::MetadataExt;
@@ -70,8 +70,8 @@ impl FileState {
 
 type Found<T> = Result<(T, Vec<u8>), Refusal>;
 
-pub fn load<T: DeserializeOwned>(key: u128, run: u64) -> Option<Found<T>> {
-    let (record, bytes) = cache::PROGRAMS.load::<Record<T>>(key)?;
+pub fn load<T: DeserializeOwned>(shelf: Shelf, key: u128, run: u64) -> Option<Found<T>> {
+    let (record, bytes) = shelf.load::<Record<T>>(key)?;
     let holds = record.only_in_run.is_none_or(|only| only == run)
         && record.files.iter().all(FileState::is_unchanged)
         && !record.absent.iter().any(|path| path.exists());
@@ -79,16 +79,17 @@ pub fn load<T: DeserializeOwned>(key: u128, run: u64) -> Option<Found<T>> {
 }
 
 pub fn get_or_build<T: Serialize + DeserializeOwned>(
+    shelf: Shelf,
     key: u128,
     run: u64,
     build: impl FnOnce() -> Result<Built<T>, Refusal>,
 ) -> Found<T> {
-    if let Some(found) = load(key, run) {
+    if let Some(found) = load(shelf, key, run) {
         return found;
     }
     // Another process may be building it now. Keys share a few locks, so that lock files do not pile up.
     let _turn = cache::lock(&format!("compile-{:03x}", key & 0xfff));
-    if let Some(found) = load(key, run) {
+    if let Some(found) = load(shelf, key, run) {
         return found;
     }
     let started = SystemTime::now();
@@ -105,6 +106,6 @@ pub fn get_or_build<T: Serialize + DeserializeOwned>(
     };
     let only_in_run = Option::is_none(&files).then_some(run);
     let record = Record { result, only_in_run, files: files.unwrap_or_default(), absent };
-    cache::PROGRAMS.store(key, &record, &bytes);
+    shelf.store(key, &record, &bytes);
     record.result.map(|description| (description, bytes))
 }

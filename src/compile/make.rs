@@ -2,6 +2,7 @@
 
 use super::cached::{self, Built, Dependencies};
 use super::{Cause, Refusal};
+use crate::cache::PROGRAMS;
 use crate::manifest::case::MakeCommand;
 use crate::outcome::Stop;
 use crate::source::Language;
@@ -28,12 +29,12 @@ pub fn output(command: &MakeCommand, language: Language, run: u64) -> Result<Vec
         let depends_on = if is_current { Dependencies::NONE } else { Dependencies::Outdated };
         Ok(Built { description: (), bytes, depends_on })
     };
-    Ok(cached::get_or_build(key_before, run, make)?.1)
+    Ok(cached::get_or_build(PROGRAMS, key_before, run, make)?.1)
 }
 
 /// What the command wrote when it last ran on these inputs.
 pub fn cached_output(command: &MakeCommand, language: Language) -> Option<Vec<u8>> {
-    Some(cached::load::<()>(key(command, language), 0)?.ok()?.1)
+    Some(cached::load::<()>(PROGRAMS, key(command, language), 0)?.ok()?.1)
 }
 
 fn make(command: &MakeCommand, language: Language) -> Result<Vec<u8>, Refusal> {

@@ -7,7 +7,10 @@ use std::ops::{Deref, DerefMut};
 pub const BLOCK: usize = 1024;
 
 /// Calls `work`, compiled for the widest vector instructions that this processor has.
-#[multiversion::multiversion(targets("x86_64+avx2+fma+bmi2+popcnt"))]
+#[multiversion::multiversion(targets(
+    "x86_64+avx512f+avx512dq+avx512vl+avx512bw+avx2+fma+bmi2+popcnt",
+    "x86_64+avx2+fma+bmi2+popcnt"
+))]
 pub fn dispatch<R>(work: impl FnOnce() -> R) -> R {
     work()
 }

@@ -117,7 +117,9 @@ impl<'a> Snapshots<'a> {
 
     /// Removes the pending files, which this run has outdated, unless they are another device's.
     pub fn withdraw(&self) {
-        if self.update != Update::Nothing && self.slots.iter().any(|slot| pending_path(&slot.path).exists()) {
+        // An `accept` that was interrupted may have left only the data.
+        let is_left = |pending: PathBuf| pending.exists() || snapshot::data_path(&pending).exists();
+        if self.update != Update::Nothing && self.slots.iter().any(|slot| is_left(pending_path(&slot.path))) {
             let claim = self.claim();
             if claim.rival().is_none() {
                 self.slots.iter().for_each(|slot| drop(snapshot::remove(&pending_path(&slot.path))));

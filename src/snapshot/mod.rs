@@ -12,7 +12,7 @@ mod text;
 
 pub use claim::Claim;
 pub use disk::{leftovers, lock_folder};
-pub use format::{Snapshot, is_ours, read, source_of};
+pub use format::{Snapshot, data_path, is_ours, read, source_of};
 pub use location::{files_under, folder, owner_of, path, stem};
 pub use origin::Origin;
 pub use pending::{Update, accept, changed_input, pending_path, remove, write_pending};

@@ -44,7 +44,7 @@ fn a_header_is_followed_through_a_link_and_from_the_current_folder() {
 #[test]
 fn a_damaged_cache_only_costs_time() {
     let project = project_with(&doubling("4", EXPECT_DOUBLE));
-    (0..2).for_each(|_| drop(project.kerncase("run --checker off").exits(0)));
+    (0..2).for_each(|_| drop(project.kerncase("run").exits(0)));
     let [entry] = &project.files("../cache/programs")[..] else { panic!("one program is cached") };
     let bytes = fs::read(project.path(&format!("../cache/programs/{entry}"))).unwrap();
     assert!(bytes.len() > 2000, "the second run saves the binary");

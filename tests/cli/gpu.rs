@@ -85,7 +85,7 @@ fn modules_from_nvcc_run_as_they_are() {
 #[ignore = "needs an NVIDIA GPU"]
 fn the_sanitizer_finds_a_missing_barrier() {
     let project = project_with(MISSING_BARRIER);
-    project.kerncase("run --api cuda").exits(0);
+    project.kerncase("run --api cuda --checker off").exits(0);
     project.kerncase("run --api cuda --sanitize").exits(1).says("Race reported").says("cases/a.toml:17");
     project.edit("cases/a.toml", "/* sync */", "__syncthreads();").kerncase("run --api cuda --sanitize").exits(0);
 }

@@ -52,7 +52,8 @@ fn a_missing_driver_is_named_with_its_remedy() {
     };
     bare("run").exits(3).says("pocl-opencl-icd");
     bare("run --api cuda").exits(3).says("pip install");
-    bare("devices").exits(3).says("opencl: no OpenCL").says("cuda: ");
+    bare("devices").exits(0).says("opencl: no OpenCL").says("missing: NVRTC");
+    bare("devices --api opencl").exits(3);
 }
 
 #[test]

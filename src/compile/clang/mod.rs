@@ -12,6 +12,7 @@ pub use tool::install_command;
 use super::cached::{self, Built, Dependencies};
 use super::refusal::is_error;
 use super::{Cause, Refusal, Unit, relabel};
+use crate::cache::CHECKER;
 use crate::manifest::case::Kernel;
 use crate::source::Language;
 use std::io::{self, Seek, Write};
@@ -67,7 +68,7 @@ impl<'a> Build<'a> {
 
     /// The source's own lines are under the names that [`relabel`] knows.
     pub fn ptx(&self) -> Result<String, NoPtx> {
-        let reason = match cached::get_or_build(self.key, self.run, || self.compile()) {
+        let reason = match cached::get_or_build(CHECKER, self.key, self.run, || self.compile()) {
             Ok((None, ptx)) => return Ok(String::from_utf8_lossy(&ptx).into_owned()),
             Ok((Some(error), _)) => error,
             Err(refusal) => refusal.headline,

@@ -14,6 +14,7 @@ pub use toolkit::install_line_for;
 
 use super::cached::{self, Built, Dependencies};
 use super::{Cause, Refusal, Unit};
+use crate::cache::PROGRAMS;
 use crate::manifest::case::{Compiler, Kernel};
 use crate::manifest::{Case, Need};
 use crate::outcome::Stop;
@@ -130,7 +131,7 @@ impl<'a> Recipe<'a> {
         let request = Request { kernel: self.kernel, unit: &self.unit, target: self.target, form, entries };
         let spelt: Vec<String> = entries.iter().map(Name::to_string).collect();
         let key = self.unit.key((nvrtc, nvcc, self.target, form, spelt, self.folders_that_matter()));
-        let found = cached::get_or_build(key, self.run, || {
+        let found = cached::get_or_build(PROGRAMS, key, self.run, || {
             let (output, unnamed) = compile(&request, nvrtc, nvcc)?;
             Ok(self.for_the_cache(form, output, unnamed))
         });

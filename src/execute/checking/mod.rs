@@ -5,7 +5,7 @@ mod key;
 
 use super::Options;
 use crate::backend::Device;
-use crate::cache::Shelf;
+use crate::cache::CHECKER;
 use crate::checker::{self, Coverage, Job, Report};
 use crate::compile::relabel;
 use crate::contents::Inputs;
@@ -19,7 +19,6 @@ use std::sync::mpsc::{Receiver, channel};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-const REPORTS: Shelf = Shelf("checker");
 /// The longest that a case waits for a check. A sampled one ends far sooner, within its budget of instructions.
 pub const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -140,7 +139,7 @@ impl<'a> Request<'a> {
         };
         let code = CheckedCode::plan(case, device, options.run)?;
         let key = code.lasting_key().map(|code| key::of_report(code, case, launches, device, is_full));
-        if let Some((report, _)) = key.and_then(|key| REPORTS.load(key)) {
+        if let Some((report, _)) = key.and_then(|key| CHECKER.load(key)) {
             return Ok(State::Done(report));
         }
         let check = move || {
@@ -150,7 +149,7 @@ impl<'a> Request<'a> {
             };
             let report = checker::check(&Job { inputs, launches, program: &program, is_full, cancel });
             if let Some(key) = key.filter(|_| !cancel.load(Ordering::Relaxed) && code.is_current()) {
-                REPORTS.store(key, &report, &[]);
+                CHECKER.store(key, &report, &[]);
             }
             report
         };

@@ -6,6 +6,7 @@ directions. Whatever a function prints goes to standard error.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import importlib.machinery
@@ -14,9 +15,11 @@ import inspect
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import socket
+import stat
 import sys
 import sysconfig
 import traceback
@@ -28,6 +31,9 @@ PR_SET_PDEATHSIG = 1
 STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("platstdlib") + os.sep)
 NOT_FILES = ("/proc/", "/sys/", "/dev/")
 GENERATORS = ("torch", "cupy")
+# The modules through which users' code asks for a variable, or whether a file exists.
+GO_BETWEENS = ("os", "collections.abc", "genericpath", "posixpath", "pathlib", "pathlib._local", "pathlib._abc")
+unwatched_stat = os.stat
 
 Json = dict[str, Any]
 
@@ -55,9 +61,14 @@ def callers() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_asked_by_user() -> bool:
+    asker = next((it for it in callers() if it.f_globals.get("__name__") not in GO_BETWEENS), None)
+    return asker is not None and is_users_code(asker)
+
+
 def stamp(path: str) -> list[int] | None:
     try:
-        status = os.stat(path)
+        status = unwatched_stat(path)
     except (OSError, ValueError):
         return None
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
@@ -67,13 +78,13 @@ class Reads:
     """What some code has read. A module may keep what it reads, so this counts for every later call too."""
 
     def __init__(self) -> None:
-        self.seen: set[tuple[str, str]] = set()
+        self.seen: set[tuple[str, str, bool]] = set()
         self.untold: list[Json] = []
 
     def add(self, kind: str, name: str) -> None:
-        if (kind, name) not in self.seen:
-            self.seen.add((kind, name))
-            found = stamp(name) if kind == "file" else None
+        found = stamp(name) if kind == "file" else None
+        if (kind, name, found is None) not in self.seen:
+            self.seen.add((kind, name, found is None))
             shown = os.fsencode(name).decode(errors="replace")
             self.untold.append({"kind": kind, "name": shown, "stamp": found, "is_installed": is_installed(name)})
 
@@ -142,7 +153,6 @@ class Watcher:
         self.is_on = False
         self.folder: Folder | None = None
         self.shared = Reads()
-        self.written: set[str] = set()
         self.loading = ""
         self.modules_seen: set[str] = set()
 
@@ -154,14 +164,25 @@ class Watcher:
             # Python trusts a .pyc after an edit that keeps the file's size and its second.
             if is_installed(loader.path):
                 return get_code(loader, name)
+            # A new module in an earlier folder would hide this one.
+            for top in self.folder.search if self.is_on and self.folder and "kerncase_reference_" not in name else []:
+                rival = os.path.join(top, *name.split(".")) + ".py"
+                if stamp(rival) is None:
+                    self.note("file", rival)
             return loader.source_to_code(loader.get_data(loader.path), loader.path)
 
         def watched_variable(environment: Any, name: str) -> str:
-            asker = next((it for it in callers() if it.f_globals.get("__name__") not in ("os", "collections.abc")), None)
-            if self.is_on and asker and is_users_code(asker) and isinstance(name, str):
+            if self.is_on and isinstance(name, str) and is_asked_by_user():
                 self.reads_for("").add("variable", name)
             return get_variable(environment, name)
 
+        def watched_stat(path: Any, **options: Any) -> os.stat_result:
+            if self.is_on and is_asked_by_user():
+                self.note_unless_folder(path)
+            return unwatched_stat(path, **options)
+
+        os_module: Any = os
+        os_module.stat = watched_stat
         loader_type: Any = importlib.machinery.SourceFileLoader
         environment_type: Any = type(os.environ)
         loader_type.get_code, environment_type.__getitem__ = fresh_code, watched_variable
@@ -177,21 +198,34 @@ class Watcher:
     def note(self, kind: str, name: object) -> None:
         if not isinstance(name, (str, bytes, os.PathLike)):
             return
-        path = os.path.abspath(os.fsdecode(name))
+        # After a link, `..` does not lead back.
+        given = os.fsdecode(name)
+        path = os.path.realpath(given) if ".." in given.split(os.sep) else os.path.abspath(given)
         is_stored = not path.startswith(NOT_FILES) or path.startswith("/dev/shm/")
         if path == self.loading:
             self.loading = ""
-        elif is_stored and "/__pycache__/" not in path and path not in self.written:
+        elif is_stored and "/__pycache__/" not in path:
             self.reads_for(path).add(kind, path)
+
+    def note_unless_folder(self, name: Any) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            if stat.S_ISDIR(unwatched_stat(name).st_mode):
+                return
+        self.note("file", name)
+
+    def note_command(self, words: Any, folder: Any) -> None:
+        """Any word, or part of a shell's line, may name a file or a program."""
+        for word in map(os.fsdecode, words if isinstance(words, (list, tuple)) else [words]):
+            for part in {word, *re.split(r"""[\s"'=<>|;&()]+""", word)} - {""}:
+                for path in (os.path.join(os.fsdecode(folder or ""), part), shutil.which(part)):
+                    if path and stamp(path):
+                        self.note_unless_folder(path)
 
     def audit(self, event: str, args: tuple[Any, ...]) -> None:
         if not self.is_on:
             return
-        if event == "open" and not isinstance(args[0], int):
-            if args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-                self.written.add(os.path.abspath(os.fsdecode(args[0])))
-            else:
-                self.note("file", args[0])
+        if event == "open" and not args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            self.note("file", args[0])
         elif event in ("os.listdir", "os.scandir"):
             # Importing lists folders, and a new kernel beside a reference must not start Python.
             codes = [it.f_code for it in callers()]
@@ -202,10 +236,9 @@ class Watcher:
         elif event == "ctypes.dlopen" and "/" in str(args[0]):
             self.note("file", args[0])
         elif event == "subprocess.Popen":
-            words = args[1] if isinstance(args[1], (list, tuple)) else []
-            for word in [shutil.which(args[0]), *words]:
-                if word and os.path.isfile(word):
-                    self.note("file", word)
+            self.note_command(args[1], args[2])
+        elif event == "os.system":
+            self.note_command(args[0], None)
 
     def note_modules(self) -> None:
         """Installed and compiled modules are loaded without their own file being opened."""

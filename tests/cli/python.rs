@@ -65,6 +65,30 @@ def twice(x):
 }
 
 #[test]
+fn a_result_follows_a_file_however_it_is_reached() {
+    let ways = [
+        ("open('linked/../v').read()", "store/v"),
+        ("open('late').read() if os.path.exists('late') else 2", "kernels/late"),
+        ("os.popen('cat ../store/v').read()", "store/v"),
+        ("subprocess.check_output(['cat', 'v'], cwd='../store')", "store/v"),
+        ("(os.path.exists('own') or (HERE / 'own').write_text('2')) and open('own').read()", "kernels/own"),
+        ("__import__('helper').V", "kernels/helper.py"),
+    ];
+    for (factor, file) in ways {
+        let code = format!("import subprocess\ndef twice(x): return int({factor}) * x");
+        let project = with_reference(&expecting("twice"), &code);
+        project.write("store/v", "2").write("store/set/empty", "").write("helper.py", "V = 2");
+        std::os::unix::fs::symlink("../store/set", project.path("kernels/linked")).unwrap();
+        project.kerncase("run").exits(0);
+        project
+            .write(file, if file.ends_with(".py") { "V = 3" } else { "3" })
+            .kerncase("run")
+            .exits(1)
+            .says("mismatch");
+    }
+}
+
+#[test]
 fn python_starts_once_for_a_run_and_never_for_a_warm_one_or_a_listing() {
     let manifest = format!(
         "[matrix]\nn = {:?}\n{}",

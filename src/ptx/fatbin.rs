@@ -1,4 +1,4 @@
-//! Finds the PTX in a fatbin, the container that holds a module's code for several architectures.
+//! Finds the PTX in a fatbin, the container that holds a module's code for several architectures, or in a cubin.
 
 use super::types::little_endian;
 
@@ -46,11 +46,22 @@ impl Member<'_> {
     }
 }
 
+/// A cubin that was built with line information, as Triton's are, keeps its PTX in a section, with a NUL after each line.
+fn ptx_of_cubin(elf: &[u8]) -> Result<String, FatbinError> {
+    let (size, count) = (number(elf, 0x3a, 2)?, number(elf, 0x3c, 2)?);
+    let headers = slice(elf, number(elf, 0x28, 8)?, size * count)?;
+    let contents = |nth: u64| slice(elf, number(headers, nth * size + 24, 8)?, number(headers, nth * size + 32, 8)?);
+    let names = contents(number(elf, 0x3e, 2)?)?;
+    let name = |nth: u64| names.get(number(headers, nth * size, 4).ok()? as usize..);
+    let section = (0..count).find(|&nth| name(nth).is_some_and(|name| name.starts_with(b".nv_debug_ptx_txt\0")));
+    Ok(String::from_utf8_lossy(contents(section.ok_or(FatbinError::NoPtx)?)?).replace('\0', "\n"))
+}
+
 /// The PTX that a device of architecture `arch`, such as 90, would take: the newest that is not too new for it. If all
-/// are too new, it is the oldest. A cubin gives [`FatbinError::NoPtx`].
+/// are too new, it is the oldest.
 pub fn ptx_of_fatbin(bytes: &[u8], arch: u32) -> Result<String, FatbinError> {
     if bytes.starts_with(b"\x7fELF") {
-        return Err(FatbinError::NoPtx);
+        return ptx_of_cubin(bytes).or(Err(FatbinError::NoPtx));
     }
     if number(bytes, 0, 4)? != MAGIC {
         return Err(FatbinError::Damaged);

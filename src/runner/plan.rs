@@ -11,7 +11,9 @@ use crate::manifest::case::{Arg, Code, Compiler, Xfail};
 use crate::manifest::project::{self, Project};
 use crate::manifest::value::Plain;
 use crate::manifest::{Case, Document, ManifestFile, Override, Requirement};
+use crate::os::Bytes;
 use crate::outcome::{Outcome, Status};
+use crate::ptx::ptx_of_fatbin;
 use crate::snapshot;
 use crate::source::Language;
 use rayon::prelude::*;
@@ -77,13 +79,19 @@ pub struct Build {
     pub compiler: Option<Compiler>,
     /// It launches clusters or passes tensor maps.
     pub needs_gpu: bool,
+    /// Its source, if that is a cubin in a file.
+    cubin: Option<PathBuf>,
 }
 
 impl Build {
     /// Why the case is sure to be skipped on `device`. nextest must know that before it runs anything.
     pub fn obstacle_on(&self, device: &Device, settings: &Settings) -> Option<String> {
+        let has_ptx =
+            |path: &PathBuf| Bytes::open(path).is_ok_and(|it| ptx_of_fatbin(&it, device.architecture).is_ok());
         match self.language {
-            Language::Cubin if device.is_engine() => Some("a cubin is machine code, which needs a GPU".into()),
+            Language::Cubin if device.is_engine() && !self.cubin.as_ref().is_none_or(has_ptx) => {
+                Some("a cubin without line information is only machine code, which needs a GPU".into())
+            }
             _ if self.needs_gpu && device.is_engine() && !settings.options.only_build => {
                 Some("the PTX engine lacks clusters and tensor maps".into())
             }
@@ -260,6 +268,10 @@ impl Planned {
                 language: case.kernel.language,
                 compiler: case.kernel.compiler,
                 needs_gpu,
+                cubin: match &case.kernel.code {
+                    Code::Files(paths) if case.kernel.language == Language::Cubin => paths.first().cloned(),
+                    _ => None,
+                },
             }
         };
         let builds = cases.iter().map(build).collect();

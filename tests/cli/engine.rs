@@ -56,6 +56,23 @@ fn a_fault_names_its_line_and_an_inexact_result_says_why() {
 }
 
 #[test]
+fn a_cubin_runs_if_it_keeps_its_ptx() {
+    let manifest = "kernel.source = 'k.cubin'
+        buffers.y = { type = 'i32', shape = 3, intent = 'out', expect = [5, 6, 9] }
+        launch = { entry = 'k', global = 3, args = ['y'] }";
+    let project = project_with(manifest);
+    let source =
+        "__device__ int table[] = {5, 6, 9}; __global__ void k(int *y) { y[threadIdx.x] = table[threadIdx.x]; }";
+    let devices = project.write("k.cu", source).kerncase("devices --api cuda").stdout;
+    let nvcc = devices.lines().find_map(|line| line.split_once("nvcc, ")).unwrap().1;
+    for (option, code) in [("-lineinfo", 0), ("-O3", 3)] {
+        Ran::of(project.program(nvcc).args(["-cubin", "-arch=sm_90", option, "k.cu", "-o", "kernels/k.cubin"]))
+            .exits(0);
+        project.kerncase(&format!("run {ON_CPU}")).exits(code);
+    }
+}
+
+#[test]
 fn it_never_stands_in_for_a_broken_driver_or_in_a_benchmark() {
     let project = project_with(&filling("y[threadIdx.x] = 1;", "1"));
     project.kerncase("bench --device cuda:cpu").exits(3).says("need a GPU");

@@ -114,6 +114,12 @@ fn argument(buffers: &[Buffer], api: Api, arg: &Arg, parameter: &Parameter) -> R
         Arg::Value(Value { bytes, form, .. }) => {
             let fits = has_size(bytes.len())
                 && match form {
+                    // PTX marks some parameters as pointers, and a recording has a null one as a number.
+                    ValueForm::Typed(Type { scalar: Scalar::U64, .. })
+                        if api == Api::Cuda && parameter.type_name.is_empty() =>
+                    {
+                        true
+                    }
                     ValueForm::Typed(given) => takes(&[Space::Value]) && holds(*given),
                     // To OpenCL a pointer's bytes are a handle, which it would follow.
                     ValueForm::Raw if api == Api::Cuda => true,

@@ -159,14 +159,11 @@ fn wholly_skipped(assignment: &Assignment) -> HashMap<String, String> {
     let (skips, others): (Vec<_>, Vec<_>) = assignment.settled.iter().partition(|it| it.status == Status::Skip);
     let judged: HashSet<&String> =
         assignment.running().map(|it| &it.id).chain(others.iter().map(|it| &it.id)).collect();
-    let mut reasons = HashMap::<String, String>::new();
-    for skip in skips.into_iter().filter(|skip| !judged.contains(&skip.id)) {
-        let told = reasons.entry(skip.id.clone()).or_default();
-        if !told.contains(&skip.message) {
-            *told += &format!("{}{}", if told.is_empty() { "" } else { "; " }, skip.message);
-        }
-    }
-    reasons
+    let reasons = |skip: &Outcome| {
+        let untold = skip.not_run.values().filter(|why| !skip.message.contains(*why));
+        untold.fold(skip.message.clone(), |told, why| format!("{told}; {why}"))
+    };
+    skips.into_iter().filter(|skip| !judged.contains(&skip.id)).map(|it| (it.id.clone(), reasons(it))).collect()
 }
 
 fn why_nothing_runs(plan: &Plan, skips: &HashMap<String, String>) -> Option<String> {

@@ -10,7 +10,9 @@ use std::sync::LazyLock;
 
 /// Adding this rounds to an integer, which is left in the low bits.
 const SHIFTER: f64 = 1.5 * (1u64 << 52) as f64;
-/// What `LN_2` and `FRAC_PI_2` lack of their true values.
+/// What these constants lack of their true values.
+const LOG2_E_TAIL: f64 = 2.035_527_374_093_103_3e-17;
+const TWO_THIRDS_TAIL: f64 = 3.700_743_415_417_188e-17;
 const LN_2_TAIL: f64 = 2.319_046_813_846_299_6e-17;
 const FRAC_PI_2_TAILS: [f64; 2] = [6.123_233_995_736_766e-17, -1.497_384_904_859_169_8e-33];
 
@@ -41,14 +43,27 @@ fn polynomial<const N: usize>(x: f64, terms: [f64; N]) -> f64 {
     odd.mul_add(x, even)
 }
 
+const EXP_SERIES: [f64; 12] = inverse_factorials(2, 1, 1.0);
+
+/// `(k, 2^k)` for the power of two that is nearest to `exp(x)`.
+#[inline(always)]
+fn nearest_power_of_two(x: f64) -> (f64, f64) {
+    let shifted = x.mul_add(LOG2_E, SHIFTER);
+    (shifted - SHIFTER, f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52))
+}
+
 /// `(s, m)` such that `exp(x) = s * (1 + m)` and `s` is a power of two.
 #[inline(always)]
 fn exp_parts(x: f64) -> (f64, f64) {
-    let shifted = x.mul_add(LOG2_E, SHIFTER);
-    let k = shifted - SHIFTER;
+    let (k, scale) = nearest_power_of_two(x);
     let r = k.mul_add(-LN_2_TAIL, k.mul_add(-LN_2, x));
-    let scale = f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52);
-    (scale, (r * r).mul_add(polynomial(r, const { inverse_factorials::<12>(2, 1, 1.0) }), r))
+    (scale, (r * r).mul_add(polynomial(r, EXP_SERIES), r))
+}
+
+#[inline(always)]
+fn exp_minus_one(x: f64) -> f64 {
+    let (scale, m) = exp_parts(x);
+    m.mul_add(scale, scale - 1.0)
 }
 
 /// The sine of `x` plus `quarters` quarter turns.
@@ -71,18 +86,95 @@ fn sine(x: f64, quarters: u64) -> f64 {
     f64::from_bits((if quadrant & 1 == 0 { sin } else { cos }).to_bits() ^ ((quadrant & 2) << 62))
 }
 
-/// For a positive, normal and finite `x`.
+/// `(k, f)` such that a positive, normal and finite `x` is `2^k * (1 + f)`, with `1 + f` between √½ and √2.
 #[inline(always)]
-fn logarithm(x: f64) -> f64 {
-    const TERMS: [f64; 10] =
-        [2. / 3., 2. / 5., 2. / 7., 2. / 9., 2. / 11., 2. / 13., 2. / 15., 2. / 17., 2. / 19., 2. / 21.];
+fn log_parts(x: f64) -> (f64, f64) {
     let biased = x.to_bits().wrapping_add(1f64.to_bits() - FRAC_1_SQRT_2.to_bits()) >> 52;
     let k = f64::from_bits(SHIFTER.to_bits() + biased) - (SHIFTER + 1023.0);
-    let f = f64::from_bits(x.to_bits().wrapping_sub(biased.wrapping_sub(1023) << 52)) - 1.0;
+    (k, f64::from_bits(x.to_bits().wrapping_sub(biased.wrapping_sub(1023) << 52)) - 1.0)
+}
+
+/// `2 / first`, `2 / (first + 2)` and so on: the series of `log((1 + s) / (1 - s))`.
+const fn log_series<const N: usize>(first: usize) -> [f64; N] {
+    let (mut terms, mut term) = ([0.0; N], 0);
+    while term < N {
+        terms[term] = 2.0 / (first + 2 * term) as f64;
+        term += 1;
+    }
+    terms
+}
+
+#[inline(always)]
+fn logarithm(x: f64) -> f64 {
+    let (k, f) = log_parts(x);
     let s = f / (2.0 + f);
     let half_square = 0.5 * f * f;
-    let series = (s * s).mul_add(polynomial(s * s, TERMS), half_square);
+    let series = (s * s).mul_add(polynomial(s * s, const { log_series::<10>(3) }), half_square);
     k.mul_add(LN_2, f - (half_square - s.mul_add(series, k * LN_2_TAIL)))
+}
+
+/// A number, and what rounding took from it.
+type Wide = (f64, f64);
+
+#[inline(always)]
+fn exact_sum(larger: f64, smaller: f64) -> Wide {
+    let sum = larger + smaller;
+    (sum, smaller - (sum - larger))
+}
+
+#[inline(always)]
+fn wide_product((a, a_tail): Wide, (b, b_tail): Wide) -> Wide {
+    (a * b, a_tail.mul_add(b, a.mul_add(b_tail, a.mul_add(b, -(a * b)))))
+}
+
+/// To some 64 bits, since a power magnifies the error of its logarithm up to 700 times.
+#[inline(always)]
+fn wide_log(x: f64) -> Wide {
+    let (k, f) = log_parts(x);
+    let (divisor, divisor_tail) = exact_sum(2.0, f);
+    let inverse = 1.0 / divisor;
+    let rough = f * inverse;
+    let s = (rough, rough.mul_add(-divisor_tail, rough.mul_add(-divisor, f)) * inverse);
+    let square = wide_product(s, s);
+    let cube = wide_product(square, s);
+    let second = wide_product(cube, (2.0 / 3.0, TWO_THIRDS_TAIL));
+    let rest = cube.0 * square.0 * polynomial(square.0, const { log_series::<12>(5) });
+    let whole = wide_product((k, 0.0), (LN_2, LN_2_TAIL));
+    let (sum, first_loss) = exact_sum(whole.0, 2.0 * s.0);
+    let (sum, second_loss) = exact_sum(sum, second.0);
+    exact_sum(sum, (first_loss + second_loss) + (whole.1 + s.1.mul_add(2.0, second.1)) + rest)
+}
+
+/// Rounds only once by much, so a power that `f64` can hold comes out exact.
+#[inline(always)]
+fn wide_exp((x, tail): Wide) -> f64 {
+    let (k, scale) = nearest_power_of_two(x);
+    let (r, r_tail) = exact_sum(k.mul_add(-LN_2, x), k.mul_add(-LN_2_TAIL, tail));
+    let (linear, loss) = exact_sum(1.0, r);
+    scale * (linear + (r * r).mul_add(polynomial(r, EXP_SERIES), r_tail.mul_add(linear, loss)))
+}
+
+/// NaN where the arguments are rare, or the result is near the end of the range.
+#[inline(always)]
+fn power(x: f64, y: f64) -> f64 {
+    let exponent = wide_product(wide_log(x.abs()), (y, 0.0));
+    let shifted = y + SHIFTER;
+    let is_whole = (shifted - SHIFTER == y) & (y.abs() < 1e15);
+    let is_usual = x.is_normal() & ((x > 0.0) | is_whole) & (exponent.0.abs() < 700.0);
+    // A negative base keeps its sign under an odd exponent.
+    let signed = f64::from_bits(wide_exp(exponent).to_bits() | (x.to_bits() & shifted.to_bits() << 63));
+    if is_usual { signed } else { f64::NAN }
+}
+
+pub fn pow(bases: &[u64], exponents: &[u64], powers: &mut [u64]) {
+    let pairs = || bases.iter().zip(exponents).map(|(&x, &y)| (f64::from_bits(x), f64::from_bits(y)));
+    let (usual, out) = (pairs(), &mut *powers);
+    vectorized!(for (word, (x, y)) in out.iter_mut().zip(usual) {
+        *word = power(x, y).to_bits();
+    });
+    for (word, (x, y)) in powers.iter_mut().zip(pairs()).filter(|(word, _)| f64::from_bits(**word).is_nan()) {
+        *word = libm::pow(x, y).to_bits();
+    }
 }
 
 const ERF_NODES_PER_UNIT: f64 = 128.0;
@@ -135,14 +227,23 @@ over_columns!(exp, |x| x.abs() < 700.0, {
     m.mul_add(scale, scale)
 });
 over_columns!(tanh, |x| !x.is_nan(), {
-    let (scale, m) = exp_parts(if x.abs() < 20.0 { 2.0 * x.abs() } else { 40.0 });
-    let expm1 = m.mul_add(scale, scale - 1.0);
+    let expm1 = exp_minus_one(if x.abs() < 20.0 { 2.0 * x.abs() } else { 40.0 });
     (expm1 / (expm1 + 2.0)).copysign(x)
 });
 over_columns!(erf, nodes = &*ERF_NODES, |x| !x.is_nan(), error_function(x, nodes));
 over_columns!(sin, |x| x.abs() < 1e9, if x == 0.0 { x } else { sine(x, 0) });
 over_columns!(cos, |x| x.abs() < 1e9, sine(x, 1));
 over_columns!(log, |x| (f64::MIN_POSITIVE..f64::INFINITY).contains(&x), logarithm(x));
+over_columns!(exp2, |x| x.abs() < 1000.0, wide_exp(wide_product((x, 0.0), (LN_2, LN_2_TAIL))));
+over_columns!(expm1, |x| x.abs() < 700.0, exp_minus_one(x).copysign(x));
+over_columns!(log2, |x| (f64::MIN_POSITIVE..f64::INFINITY).contains(&x), {
+    let (rough, tail) = wide_product(wide_log(x), (LOG2_E, LOG2_E_TAIL));
+    rough + tail
+});
+over_columns!(log1p, |x| x > -1.0 && x < 1e15, {
+    let (sum, loss) = exact_sum(1.0, x);
+    (logarithm(sum) + loss / sum).copysign(x)
+});
 
 #[cfg(test)]
 mod tests {
@@ -151,11 +252,15 @@ mod tests {
     #[test]
     fn each_function_agrees_with_libm_to_the_last_bits() {
         type Row = (fn(&mut [u64]), fn(f64) -> f64, u64);
-        let rows: [Row; 6] = [
+        let rows: [Row; 10] = [
             (exp, libm::exp, 1),
             (sin, libm::sin, 1),
             (cos, libm::cos, 1),
             (log, libm::log, 1),
+            (exp2, libm::exp2, 1),
+            (log2, libm::log2, 1),
+            (expm1, libm::expm1, 4),
+            (log1p, libm::log1p, 4),
             (tanh, libm::tanh, 4),
             (erf, libm::erf, 4),
         ];
@@ -170,6 +275,54 @@ mod tests {
                 let both_nan = theirs(x).is_nan() && f64::from_bits(got).is_nan();
                 assert!(both_nan || got.abs_diff(theirs(x).to_bits()) <= steps, "row {row} at {x:e}");
             }
+        }
+    }
+
+    fn over_one(function: fn(&mut [u64]), x: f64) -> f64 {
+        let mut word = [x.to_bits()];
+        function(&mut word);
+        f64::from_bits(word[0])
+    }
+
+    fn pow_of(x: f64, y: f64) -> f64 {
+        let mut word = [0];
+        pow(&[x.to_bits()], &[y.to_bits()], &mut word);
+        f64::from_bits(word[0])
+    }
+
+    #[test]
+    fn a_power_is_within_a_step_of_libm() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let rare =
+            [0.0, 1.0, 0.5, 2.0, 3.0, 5e-324, 1e15 + 1.0, 1e300, f64::INFINITY, f64::NAN].map(|x| [x, -x]).concat();
+        let mut pairs: Vec<_> = rare.iter().flat_map(|&x| rare.iter().map(move |&y| (x, y))).collect();
+        for _ in 0..50_000 {
+            let x = (1.0 + (random.f64() - 0.5) * 2f64.powi(random.i32(-40..2))) * 2f64.powi(random.i32(-1..2) * 90);
+            let y = (random.f64() - 0.5) * 1500.0 / x.ln() * 2f64.powi(random.i32(-10..1));
+            pairs.extend([(x, y), (-x, y.round())]);
+        }
+        // From 2^31 on it is `libm` that is off, here by 150 steps. The true value is from Python's `decimal`.
+        assert_eq!(pow_of(0.9999999058017129, 3772898000.182377), 4.482333618119901e-155);
+        for (x, y) in pairs.into_iter().filter(|(_, y)| !(2e9..1e15).contains(&y.abs())) {
+            let (got, want) = (pow_of(x, y), libm::pow(x, y));
+            assert!(
+                got.is_nan() && want.is_nan() || got.to_bits().abs_diff(want.to_bits()) <= 1,
+                "{x:e} to {y:e}: {got:e} {want:e}"
+            );
+        }
+    }
+
+    #[test]
+    fn results_that_a_double_can_hold_are_exact() {
+        for (base, exponent) in (-300i64..300).flat_map(|base| (0..54).map(move |exponent| (base, exponent))) {
+            if let Some(want) = base.checked_pow(exponent).filter(|want| want.unsigned_abs() <= 1 << 53) {
+                assert_eq!(pow_of(base as f64, exponent.into()), want as f64, "{base} to {exponent}");
+                assert_eq!(pow_of((base * base) as f64, f64::from(exponent) / 2.0), want.abs() as f64);
+            }
+        }
+        for exponent in -1074..1024 {
+            let (k, want) = (f64::from(exponent), libm::scalbn(1.0, exponent));
+            assert_eq!([pow_of(2.0, k), over_one(exp2, k), over_one(log2, want)], [want, want, k]);
         }
     }
 }

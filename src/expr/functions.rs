@@ -46,12 +46,12 @@ const OF_ONE_REAL: &[(&str, Map)] = &[
     ("asinh", each!(libm::asinh)),
     ("acosh", each!(libm::acosh)),
     ("atanh", each!(libm::atanh)),
-    ("exp2", each!(libm::exp2)),
+    ("exp2", math::exp2),
     ("exp10", each!(libm::exp10)),
-    ("expm1", each!(libm::expm1)),
-    ("log2", each!(libm::log2)),
+    ("expm1", math::expm1),
+    ("log2", math::log2),
     ("log10", each!(libm::log10)),
-    ("log1p", each!(libm::log1p)),
+    ("log1p", math::log1p),
     ("logb", each!(logb)),
     ("cbrt", each!(libm::cbrt)),
     ("erf", math::erf),
@@ -70,7 +70,6 @@ const REAL_TO_INTEGER: &[(&str, Map)] = &[
 ];
 
 const OF_TWO_REALS: &[(&str, Pair)] = &[
-    ("pow", libm::pow),
     ("atan2", libm::atan2),
     ("hypot", libm::hypot),
     ("fmod", libm::fmod),
@@ -83,6 +82,7 @@ const OF_TWO_REALS: &[(&str, Pair)] = &[
 ];
 
 const OTHERS: &[(&str, usize)] = &[
+    ("pow", 2),
     ("abs", 1),
     ("popcount", 1),
     ("lround", 1),
@@ -153,14 +153,15 @@ pub fn call(name: &str, arguments: Vec<Typed>) -> Result<Typed, String> {
     let x = next();
     Ok(match (name, of_one, of_two, scalar) {
         (_, Some((map, kind)), ..) => x.real().unary(Unary::Map(map), kind),
-        (_, _, Some(pair), _) => match (name, next()) {
-            // A square is rounded once either way, and this way is some thirty times as fast.
-            ("pow", Typed { node, kind: Kind::Int }) if node.constant() == Some(2) => {
+        (_, _, Some(pair), _) => x.binary(Binary::Function(pair), next()),
+        (.., Some(scalar)) => cast(x, scalar),
+        ("pow", ..) => match next() {
+            // A square is rounded once either way, and this way is far faster.
+            Typed { node, kind: Kind::Int } if node.constant() == Some(2) => {
                 x.real().unary(Unary::Map(each!(|x: f64| x * x)), Kind::Real)
             }
-            (_, y) => x.binary(Binary::Function(pair), y),
+            y => x.binary(Binary::Power, y),
         },
-        (.., Some(scalar)) => cast(x, scalar),
         ("abs", ..) => match x.kind {
             Kind::Real => call("fabs", vec![x])?,
             Kind::Int => x.unary(Unary::Map(|words| column::map(words, |x| (x as i64).unsigned_abs())), Kind::Int),

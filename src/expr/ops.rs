@@ -2,7 +2,7 @@
 
 use super::tree::{Binary, Unary};
 use crate::data::column::{self, vectorized};
-use crate::data::{Column, Kind, Number};
+use crate::data::{Column, Kind, Number, math};
 use crate::problem::Problem;
 
 /// Integers below 2⁵⁰ convert to and from reals through the bits of this number, which vectorizes where a cast does not.
@@ -242,6 +242,12 @@ fn on_reals(op: Binary, left: Value, right: Value, len: usize) -> Value {
         Binary::Equal => each!(|a, b| a == b),
         Binary::NotEqual => each!(|a, b| a != b),
         Binary::Remainder => on_reals(Binary::Function(libm::fmod), left, right, len),
+        Binary::Power => {
+            let len = if matches!((&left, &right), (Value::Same(_), Value::Same(_))) { 1 } else { len };
+            let mut powers = Column::new(len);
+            math::pow(&left.into_column(len), &right.into_column(len), &mut powers);
+            if len == 1 { Value::Same(powers[0]) } else { Value::Column(powers) }
+        }
         Binary::Function(function) => each!(|a, b| function(a, b).to_bits()),
         _ => unreachable!("the operands of the other operators are made integers"),
     }
@@ -329,7 +335,7 @@ fn on_integers(op: Binary, signed: bool, mut left: Value, mut right: Value, lane
         NotEqual => each!(|a, b| (a != b).into()),
         Min => each!(|a, b| if key(b) < key(a) { b } else { a }),
         Max => each!(|a, b| if key(b) > key(a) { b } else { a }),
-        Function(_) => unreachable!("a function's operands are made real"),
+        Power | Function(_) => unreachable!("a function's operands are made real"),
     })
 }
 

@@ -65,6 +65,7 @@ pub enum Binary {
     NotEqual,
     Min,
     Max,
+    Power,
     Function(fn(f64, f64) -> f64),
 }
 
@@ -231,7 +232,7 @@ impl Typed {
                 (left.node, right.integer().node, left.kind)
             }
             BitAnd | BitOr | BitXor | CeilDivide | RoundUp => self.integer().unify(right.integer()),
-            Function(_) => self.real().unify(right),
+            Power | Function(_) => self.real().unify(right),
             _ => self.unify(right),
         };
         let compares = matches!(op, Less | LessOrEqual | Greater | GreaterOrEqual | Equal | NotEqual);

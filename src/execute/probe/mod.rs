@@ -4,8 +4,10 @@
 //! [`Request`] and the contents in a folder, and has a worker run the case. The worker leaves a [`Footprint`] there.
 
 mod journal;
+mod place;
 mod rig;
 mod search;
+mod selection;
 mod variation;
 
 pub use journal::was_cut_short;

@@ -3,6 +3,8 @@
 //! Only what a trial may have changed is copied, so most take little longer than the launch.
 
 use super::journal::Journal;
+use super::place::Place;
+use super::selection::Selection;
 use super::{BLANK, NEEDED, OTHER_BLANK, Request, Segment, Variation, WRITTEN};
 use crate::backend::{Allocation, Backend};
 use crate::contents::{Filling, Inputs};
@@ -24,15 +26,6 @@ const NEAR: usize = 64 << 10;
 /// Equal stretches are passed over in blocks of this size.
 const BLOCK: usize = 4096;
 
-/// Where a memory lies on the device.
-#[derive(Clone, Copy)]
-struct Place {
-    index: usize,
-    front: usize,
-    /// An image moves only as a whole.
-    image_bytes: Option<usize>,
-}
-
 struct Memory {
     place: Place,
     /// What a trial starts with, apart from its own change.
@@ -40,15 +33,6 @@ struct Memory {
     /// What the first run left.
     result: Vec<u8>,
     flags: Vec<u8>,
-}
-
-/// Some bytes of one segment.
-#[derive(Clone, Hash)]
-pub struct Selection {
-    pub segment: usize,
-    pub range: Range<usize>,
-    /// For each byte of the range; all of them if absent.
-    pub chosen: Option<Vec<bool>>,
 }
 
 pub enum Tried {
@@ -98,33 +82,6 @@ fn key_of(trial: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     trial.hash(&mut hasher);
     hasher.finish()
-}
-
-impl Place {
-    fn windows(self, range: &Range<usize>, most: usize) -> Vec<Range<usize>> {
-        let (start, end) = (self.front + range.start, self.front + range.end);
-        let most = self.image_bytes.unwrap_or(most).max(1);
-        (start..end).step_by(most).map(|start| start..end.min(start + most)).collect()
-    }
-
-    /// Copies a `range` of the memory's `contents`.
-    fn write(self, backend: &mut dyn Backend, range: Range<usize>, contents: &[u8]) -> Result<(), Stop> {
-        let windows = self.windows(&self.image_bytes.map_or(range, |all| 0..all), backend.window());
-        backend.write(self.index, &windows, &mut |window, bytes| {
-            bytes.copy_from_slice(&contents[window.start - self.front..][..window.len()]);
-        })
-    }
-
-    fn fill(self, backend: &mut dyn Backend, range: Range<usize>, byte: u8) -> Result<(), Stop> {
-        backend.write(self.index, &self.windows(&range, backend.window()), &mut |_, bytes| bytes.fill(byte))
-    }
-
-    fn read(self, backend: &mut dyn Backend, range: Range<usize>) -> Result<Vec<u8>, Stop> {
-        let moved = self.image_bytes.map_or(range.clone(), |all| 0..all);
-        let mut all = Vec::with_capacity(moved.len());
-        backend.read(self.index, &self.windows(&moved, backend.window()), &mut |_, bytes| all.extend(bytes))?;
-        Ok(if moved == range { all } else { all[range].to_vec() })
-    }
 }
 
 impl<'a> Rig<'a> {
@@ -505,24 +462,6 @@ impl Memory {
             }
         }
         due
-    }
-}
-
-impl Selection {
-    pub fn all(segment: usize, range: Range<usize>) -> Self {
-        Self { segment, range, chosen: None }
-    }
-
-    /// Calls `change` for each stretch of selected bytes.
-    fn each_run(&self, memory: &mut [u8], change: impl Fn(&mut [u8])) {
-        let Some(chosen) = &self.chosen else { return change(&mut memory[self.range.clone()]) };
-        let mut start = self.range.start;
-        for run in chosen.chunk_by(bool::eq) {
-            if run[0] {
-                change(&mut memory[start..start + run.len()]);
-            }
-            start += run.len();
-        }
     }
 }
 

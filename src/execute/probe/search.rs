@@ -2,7 +2,8 @@
 //!
 //! A byte counts as needed until a trial shows otherwise, so a search that stops early only keeps more.
 
-use super::rig::{Rig, Selection, Tried};
+use super::rig::{Rig, Tried};
+use super::selection::Selection;
 use super::{BLANK, Found, NEEDED, OTHER_BLANK, Request, Segment, WRITTEN};
 use crate::outcome::Stop;
 use std::collections::{BTreeSet, VecDeque};

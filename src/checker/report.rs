@@ -21,8 +21,7 @@ impl Report {
 pub enum Coverage {
     /// Every thread of every launch ran to its end under the checker.
     All,
-    /// With the first reason why some did not.
-    Part(String),
+    Part,
     None(String),
 }
 

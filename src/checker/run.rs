@@ -94,7 +94,7 @@ impl<'a> Run<'a> {
         outputs::find_unset(&mut self.state);
         let coverage = match self.gap {
             None => Coverage::All,
-            Some(why) if self.has_checked_some => Coverage::Part(why),
+            Some(_) if self.has_checked_some => Coverage::Part,
             Some(why) => Coverage::None(why),
         };
         Report { coverage, findings: findings::findings(&self.state.faults, &self.state.sites, self.state.case) }

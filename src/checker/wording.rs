@@ -135,11 +135,21 @@ impl Words<'_> {
         }
     }
 
+    /// Explains a read that the source may not show.
+    fn vector_hint(&self, act: &Act) -> &'static str {
+        let site = self.sites.get(act.site);
+        let is_vector = site.kernel.code[site.id as usize].opcode.split('.').any(|it| matches!(it, "v2" | "v4"));
+        self.by_api(
+            "",
+            if is_vector { ". A store to one component of a vector reads and writes all of it" } else { "" },
+        )
+    }
+
     fn race(&self, spot: &Spot, earlier: &Act, later: &Act, gap: Gap) -> Draft {
         let verbs = [earlier, later].map(|act| self.sites.get(act.site).verb);
         let line = |act: &Act| self.sites.lines(act.site).into_iter().next().map(|it| (it.file, it.line));
         let is_one_line = line(earlier) == line(later) && !matches!(gap, Gap::BarrierFlags | Gap::Copy | Gap::Scope);
-        let help = match verbs {
+        let mut help: String = match verbs {
             [Verb::Write, Verb::Write] if is_one_line => {
                 "they store different values; give each its own element, or use an atomic operation".into()
             }
@@ -148,6 +158,7 @@ impl Words<'_> {
             }
             _ => self.order_help(gap, spot).into(),
         };
+        help += self.vector_hint(later);
         let notes = vec![self.access(later, "it"), self.access(earlier, "it")];
         Draft { reason: Reason::Race, title: format!("race on {}", self.in_space(spot)), notes, help: Some(help) }
     }
@@ -173,9 +184,8 @@ impl Words<'_> {
     fn unset(&self, origin: &Origin, used: &Use) -> Draft {
         let (title, first, help) = match origin {
             Origin::Memory(act, spot) => {
-                let help = matches!(spot.owner, Owner::Buffer(_)).then_some(
-                    "write it first, or give the buffer an `init` if the kernel may rely on its contents".into(),
-                );
+                let advice = "write it first, or give the buffer an `init` if the kernel may rely on its contents";
+                let help = matches!(spot.owner, Owner::Buffer(_)).then(|| advice.to_owned() + self.vector_hint(act));
                 (format!("{} is used before it is written", self.in_space(spot)), self.access(act, "it"), help)
             }
             Origin::Variable(site) => {

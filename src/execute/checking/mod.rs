@@ -103,7 +103,7 @@ impl<'a> Checking<'a> {
         let (findings, is_used) = self.findings(enter);
         (outcome.checked, outcome.unchecked) = match &self.report(enter).coverage {
             Coverage::All => (Some(Checked::All), None),
-            Coverage::Part(_) => (Some(Checked::Part), None),
+            Coverage::Part => (Some(Checked::Part), None),
             Coverage::None(why) => (Some(Checked::None), Some(why.clone())),
         };
         let unused = self.case.allow.iter().zip(is_used).filter(|(_, is_used)| !is_used);

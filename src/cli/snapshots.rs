@@ -72,7 +72,8 @@ fn settle(path: &Path, accept: bool) -> Exit {
     let (done, verb) = if accept { (snapshot::accept(path), "accept") } else { (snapshot::remove(path), "reject") };
     match done {
         Ok(()) => {
-            print_line(format!("{verb}ed {}", plain(&shown(&path.with_extension("")))));
+            let settled = if accept { &path.with_extension("") } else { path };
+            print_line(format!("{verb}ed {}", plain(&shown(settled))));
             Exit::Success
         }
         Err(error) => {

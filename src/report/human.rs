@@ -3,7 +3,7 @@
 use super::{Exit, Summary, print_line};
 use crate::outcome::{Outcome, Status};
 use console::{StyledObject, style};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::time::Instant;
 
@@ -48,11 +48,12 @@ fn title(outcome: &Outcome) -> String {
 }
 
 /// The failures in groups that are told once: those that share a failed build, and those of one manifest and device
-/// that fail with the same words.
+/// that fail with the same words, or for the same reason down to the same smallest values.
 fn alike(outcomes: &[Outcome]) -> impl Iterator<Item = Vec<&Outcome>> {
     let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
     for outcome in outcomes.iter().filter(|outcome| outcome.is_bad()) {
-        let words = outcome.log.is_none().then_some((&outcome.file, &outcome.device, &outcome.message));
+        let fault = if outcome.smallest.is_empty() { &outcome.message } else { &outcome.smallest_id };
+        let words = outcome.log.is_none().then_some((&outcome.file, &outcome.device, outcome.reason, fault));
         groups.entry((&outcome.log, words)).or_default().push(outcome);
     }
     groups.into_values()
@@ -112,7 +113,7 @@ impl Human {
                 title(same[0]),
                 indent(&describe(same[0]))
             ));
-            for command in same.iter().take(8).filter_map(|outcome| rerun(outcome)) {
+            for command in same.iter().take(8).filter_map(|outcome| rerun(outcome)).collect::<IndexSet<_>>() {
                 print_line(format!("    {} {}", style("rerun:").dim(), plain(&command)));
             }
         }

@@ -33,6 +33,7 @@ fn each_failure_names_the_smallest_size_of_its_kind_and_the_command_reruns_it() 
         assert_eq!(result["smallest"], json!({ "n": smallest }), "{result}");
     }
     let output = project.kerncase("run --set m=256").exits(1).says("the smallest failure found is at n = 257").stdout;
+    assert_eq!(output.matches("rerun:").count(), 1, "{output}");
     let command = output.lines().find_map(|line| line.trim().strip_prefix("rerun: kerncase")).unwrap();
     let again = Ran::of(project.program(binary()).args(shlex::split(command).unwrap()).args(["--format", "json"]));
     assert_eq!(again.exits(1).results().iter().map(|result| &result["id"]).collect::<Vec<_>>(), ["a[m=256,n=257]"]);

@@ -52,8 +52,10 @@ pub fn settle(case: &Planned, device: Option<String>, observed: Observed, settin
         (None, Some(device)) if !timed_out_in_host_work => apply_xfail(&mut outcome, &case.xfail, device, settings),
         _ => {}
     }
-    deny(&mut outcome, &settings.deny);
-    deny(&mut outcome, &case.file.project.deny);
+    let mut denied = [&settings.deny[..], &case.file.project.deny].concat();
+    // A sanitizer has checked the case in the checker's place.
+    denied.retain(|denial| *denial != Denial::Unchecked || !settings.options.sanitized);
+    deny(&mut outcome, &denied);
     case.label(outcome, device)
 }
 

@@ -158,6 +158,7 @@ fn the_sanitizer_finds_what_right_values_hide() {
     sanitize().exits(1).says("data race").says("cases/a.toml:9: out[i] = tile[i / 2];");
     project.edit("cases/a.toml", "/* barrier */", "barrier(CLK_LOCAL_MEM_FENCE);");
     sanitize().exits(0);
+    project.kerncase("run --api opencl --sanitize --deny unchecked").exits(0);
     project.edit(
         "cases/a.toml",
         "tile[i / 2];\n}'''\ncuda",

@@ -3,10 +3,12 @@
 
 mod bytes;
 mod capacity;
+mod search;
 mod shared_byte;
 
 pub use bytes::Bytes;
 pub use capacity::available_memory;
+pub use search::{listed, matching};
 pub use shared_byte::SharedByte;
 
 use memmap2::{Advice, MmapMut};

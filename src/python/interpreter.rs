@@ -3,7 +3,7 @@
 use super::dependencies::Read;
 use crate::data::Scalar;
 use crate::manifest::project::Project;
-use crate::os::{self, Bytes, Memory};
+use crate::os::{self, Bytes, Memory, matching};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use std::env;
@@ -21,11 +21,18 @@ const VARIABLE: &str = "KERNCASE_PYTHON";
 /// How much of what a function printed is shown with its error.
 const MOST_OUTPUT: u64 = 4 << 10;
 
-/// `KERNCASE_PYTHON`, else the project's `python`, else `python3`. A link is not followed, since a virtual
-/// environment is known by it.
+/// The interpreter of the environment that pip put kerncase in, active or not, if that has numpy.
+fn beside_kerncase() -> Option<PathBuf> {
+    let folder = env::current_exe().ok()?.parent()?.to_owned();
+    let has_numpy = !matching(folder.parent()?, "lib/python3*/site-packages/numpy").is_empty();
+    Some(folder.join("python3")).filter(|python| has_numpy && python.is_file())
+}
+
+/// `KERNCASE_PYTHON`, else the project's `python`, else the one beside kerncase, else `python3`. A link is not
+/// followed, since a virtual environment is known by it.
 pub fn program(project: &Project) -> PathBuf {
     let from_variable = env::var_os(VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let name = from_variable.or(project.python.clone()).unwrap_or("python3".into());
+    let name = from_variable.or(project.python.clone()).or_else(beside_kerncase).unwrap_or("python3".into());
     if name.components().count() > 1 {
         return std::path::absolute(&name).unwrap_or(name);
     }

@@ -416,6 +416,8 @@ def main() -> None:
     os.dup2(2, 1)
     if sys.path[:1] == [""]:
         del sys.path[0]
+    if not importlib.util.find_spec("numpy"):
+        sys.exit(f"it has no numpy; install that with `{sys.executable} -m pip install numpy`")
     importlib.import_module("numpy.random")
     server = Server(exchange)
     WATCHER.install()

@@ -1,6 +1,6 @@
 //! Finds clang without starting it, so that a warm run never pays for it.
 
-use crate::compile::cuda::toolkit::{listed, matching};
+use crate::os::{listed, matching};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::SystemTime;

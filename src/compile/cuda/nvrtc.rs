@@ -3,10 +3,11 @@
 
 use super::Version;
 use super::request::{Output, Request};
-use super::toolkit::{self, Tool};
+use super::toolkit::Tool;
 use crate::compile::places::LABEL;
 use crate::compile::refusal::is_error;
 use crate::compile::{Cause, Refusal};
+use crate::os::matching;
 use libloading::Library;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
@@ -59,7 +60,7 @@ fn library(nvrtc: &Tool) -> Result<&'static Library, Refusal> {
     static LOADED: OnceLock<Result<Vec<Library>, String>> = OnceLock::new();
     let loaded = LOADED.get_or_init(|| {
         // NVRTC opens its built-ins by bare name, which finds them only if they are loaded already.
-        let builtins = toolkit::matching(&nvrtc.path.with_file_name(""), "libnvrtc-builtins.so.*").pop();
+        let builtins = matching(&nvrtc.path.with_file_name(""), "libnvrtc-builtins.so.*").pop();
         // SAFETY: these are NVIDIA's libraries, whose initializers are made to run when they are loaded.
         let load = |path| unsafe { Library::new(path) }.map_err(|error| format!("cannot load NVRTC: {error}"));
         builtins.iter().chain([&nvrtc.path]).map(load).collect()

@@ -1,5 +1,6 @@
 //! Finds NVRTC, nvcc and the toolkit's headers without starting anything, so that a warm run never pays for a compiler.
 
+use crate::os::{listed, matching};
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -66,16 +67,6 @@ impl Tool {
         let others = ["cccl", "../../cuda_cccl/include", "../../cuda_nvcc/include"].map(|it| matching(&main, it));
         [vec![main], others.concat()].concat()
     }
-}
-
-/// The paths under `folder` that match, in order.
-pub fn matching(folder: &Path, pattern: &str) -> Vec<PathBuf> {
-    let pattern = format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy()));
-    glob::glob(&pattern).into_iter().flatten().flatten().collect()
-}
-
-pub fn listed(variable: &str) -> Vec<PathBuf> {
-    env::split_paths(&env::var_os(variable).unwrap_or_default()).filter(|path| path.is_absolute()).collect()
 }
 
 /// The parents of the folders on the `PATH` that hold `program`.

@@ -37,7 +37,8 @@ pub fn harness() -> ExitCode {
     };
     let root = env::var_os("CARGO_MANIFEST_DIR").map_or_else(discover::current_project, PathBuf::from);
     let jobs = args.test_threads.filter(|&threads| threads > 0);
-    let settings = Settings { device: env::var("KERNCASE_DEVICE").ok(), jobs, deny, ..Settings::default() };
+    let run = env::var("NEXTEST_RUN_ID").ok().map(|id| xxhash_rust::xxh3::xxh3_64(id.as_bytes()));
+    let settings = Settings { device: env::var("KERNCASE_DEVICE").ok(), jobs, deny, run, ..Settings::default() };
 
     let selection = selection(&args, &filters, &root.join("cases"));
     let is_nextest = env::var_os("NEXTEST").is_some();

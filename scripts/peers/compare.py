@@ -102,7 +102,7 @@ def reseed(folder: Path, seed: int) -> None:
 
 def edit_a_kernel(folder: Path, number: int) -> None:
     """Adds code, since a cache may see through a comment."""
-    source = min((folder / "kernels").glob("*.c[lu]"))
+    source = random.choice(sorted((folder / "kernels").glob("*.c[lu]")))
     qualifier = "__device__ " if source.suffix == ".cu" else ""
     source.write_text(f"{source.read_text()}{qualifier}int edit_{number}(void) {{ return {number}; }}\n")
 

@@ -4,6 +4,7 @@ use super::output::Reports;
 use super::select::Architecture;
 use super::select::{Deny, Select};
 use super::{Exit, last_failed, nothing_ran, watch};
+use crate::execute::is_dumped;
 use crate::manifest::CheckerMode;
 use crate::outcome::{Outcome, ShardMark};
 use crate::problem::counted;
@@ -123,9 +124,7 @@ fn check_dump(folder: &Path, plan: &Plan) -> Result<()> {
     let others = Plan::load(&whole, &|_| {}).unwrap_or_default();
     let inputs: HashSet<&PathBuf> = plan.cases.iter().chain(&others.cases).flat_map(|case| &case.inputs).collect();
     for input in inputs.into_iter().filter_map(|input| input.canonicalize().ok()) {
-        let is_named_as_a_dump =
-            [".input.npy", ".actual.npy", ".expected.npy"].iter().any(|end| input.to_string_lossy().ends_with(end));
-        if is_named_as_a_dump && input.starts_with(&folder) {
+        if is_dumped(&input) && input.starts_with(&folder) {
             bail!("a case reads {}, which the dump could replace; dump into another folder", input.display());
         }
     }

@@ -10,6 +10,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 use xxhash_rust::xxh3::Xxh3Default;
 
 pub struct Unit {
@@ -43,7 +44,22 @@ fn read_file(path: &PathBuf) -> Result<Vec<u8>, Stop> {
 
 impl Unit {
     /// Runs the kernel's `make` command, if it has one and the cache lacks its output. `run` tells runs apart.
-    pub fn read(kernel: &Kernel, run: u64) -> Result<Self, Stop> {
+    pub fn read(kernel: &Kernel, run: u64) -> Result<Arc<Self>, Stop> {
+        /// Cases that share a program come one after another, and the device and the checker both ask for it.
+        static LAST: Mutex<Option<(u128, Arc<Unit>)>> = Mutex::new(None);
+        let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut digest = Xxh3Default::new();
+        (kernel, run).hash(&mut digest);
+        let key = digest.digest128();
+        if let Some((_, unit)) = last().as_ref().filter(|(known, _)| *known == key) {
+            return Ok(unit.clone());
+        }
+        let unit = Arc::new(Self::read_anew(kernel, run)?);
+        *last() = Some((key, unit.clone()));
+        Ok(unit)
+    }
+
+    fn read_anew(kernel: &Kernel, run: u64) -> Result<Self, Stop> {
         let mut parts = match &kernel.code {
             Code::Inline { text, .. } => vec![text.clone().into_bytes()],
             Code::Files(paths) => paths.iter().map(read_file).collect::<Result<_, _>>()?,
@@ -70,7 +86,7 @@ impl Unit {
 
     /// Whether the files are still as they were read. If not, a compiler may have seen other headers than the key covers.
     pub fn is_current(&self, kernel: &Kernel, run: u64) -> bool {
-        self.headers.names.is_empty() || Self::read(kernel, run).is_ok_and(|now| now.digest == self.digest)
+        self.headers.names.is_empty() || Self::read_anew(kernel, run).is_ok_and(|now| now.digest == self.digest)
     }
 
     pub fn text(&self) -> Cow<'_, str> {
@@ -119,7 +135,7 @@ impl Origins {
             Code::Files(paths) => paths.clone(),
             Code::Inline { .. } => Vec::new(),
         };
-        let Ok(unit) = Unit::read(kernel, 0) else { return Self { files, digest: 0 } };
+        let Ok(unit) = Unit::read_anew(kernel, 0) else { return Self { files, digest: 0 } };
         files.extend(unit.headers.files);
         Self { files, digest: unit.digest }
     }

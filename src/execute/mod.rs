@@ -19,7 +19,7 @@ mod snapshots;
 pub use crate::judge::{differences, validate};
 pub use bench::BenchOptions;
 pub use checking::PATIENCE as CHECKER_PATIENCE;
-pub use dump::read_dump;
+pub use dump::{is_dumped, read_dump};
 
 use crate::backend::{Backend, Device};
 use crate::contents::{Filling, Inputs};

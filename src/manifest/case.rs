@@ -81,7 +81,7 @@ impl Xfail {
 }
 
 /// What to build.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Kernel {
     pub code: Code,
     pub language: Language,
@@ -119,8 +119,19 @@ pub enum Code {
     Made(MakeCommand),
 }
 
+/// Where inline text stands does not change what is built.
+impl std::hash::Hash for Code {
+    fn hash<H: std::hash::Hasher>(&self, digest: &mut H) {
+        match self {
+            Self::Files(paths) => paths.hash(digest),
+            Self::Inline { text, .. } => text.hash(digest),
+            Self::Made(command) => command.hash(digest),
+        }
+    }
+}
+
 /// A command that writes a kernel's code.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct MakeCommand {
     /// The program and its arguments, each cut where the name of the output goes.
     pub words: Vec<Vec<String>>,

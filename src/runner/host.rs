@@ -125,7 +125,7 @@ fn serve(owner: i32) -> io::Result<()> {
         // The workers die with us.
         os::exit_now(0);
     });
-    let runner = &Runner { run: Some(fastrand::u64(..)), ..Runner::default() };
+    let runner = &Runner::default();
     let answer = |stream| -> io::Result<()> {
         let mut channel = Channel::new(of_own_user(stream)?);
         let order: Order = channel.receive()?;

@@ -52,6 +52,8 @@ pub struct Settings {
     pub fail_fast: bool,
     /// What fails a case, besides what its project denies.
     pub deny: Vec<Denial>,
+    /// Present if several calls count as one run, within which no file is taken to change.
+    pub run: Option<u64>,
     pub options: execute::Options,
 }
 
@@ -65,6 +67,7 @@ impl Default for Settings {
             jobs: None,
             fail_fast: false,
             deny: Vec::new(),
+            run: None,
             options,
         }
     }
@@ -74,8 +77,6 @@ impl Default for Settings {
 #[derive(Default)]
 pub struct Runner {
     sanitized: bool,
-    /// Present if all its runs count as one, for what is cached only within a run.
-    run: Option<u64>,
     idle: Mutex<Vec<Worker>>,
     /// By API: how many cases have been seen to need it.
     cases_seen: [AtomicUsize; 2],

@@ -7,7 +7,7 @@ use crate::backend::Device;
 use crate::compile::{Origins, cuda};
 use crate::data::Api;
 use crate::execute;
-use crate::manifest::case::{Arg, Code, Compiler, Xfail};
+use crate::manifest::case::{Arg, Code, Compiler, Kernel, Xfail};
 use crate::manifest::project::{self, Project};
 use crate::manifest::value::Plain;
 use crate::manifest::{Case, Document, ManifestFile, Override, Requirement};
@@ -63,6 +63,7 @@ pub struct Planned {
     /// The stems of its snapshots' names.
     pub snapshots: Vec<String>,
     pub snapshot_per_device: bool,
+    pub(super) calls_python: bool,
     /// Present if it has `range` axes.
     pub(super) ranged: Option<Ranged>,
     /// The files that it reads, by the paths that it finds them under. Empty without [`Selection::track_inputs`].
@@ -79,8 +80,8 @@ pub struct Build {
     pub compiler: Option<Compiler>,
     /// It launches clusters or passes tensor maps.
     pub needs_gpu: bool,
-    /// Its source, if that is a cubin in a file.
-    cubin: Option<PathBuf>,
+    /// Empty if its code is inline, or is made by a command.
+    pub(super) files: Vec<PathBuf>,
 }
 
 impl Build {
@@ -89,7 +90,7 @@ impl Build {
         let has_ptx =
             |path: &PathBuf| Bytes::open(path).is_ok_and(|it| ptx_of_fatbin(&it, device.architecture).is_ok());
         match self.language {
-            Language::Cubin if device.is_engine() && !self.cubin.as_ref().is_none_or(has_ptx) => {
+            Language::Cubin if device.is_engine() && !self.files.iter().all(has_ptx) => {
                 Some("a cubin without line information is only machine code, which needs a GPU".into())
             }
             _ if self.needs_gpu && device.is_engine() && !settings.options.only_build => {
@@ -252,13 +253,8 @@ impl Planned {
     ) -> Option<Self> {
         let build = |case: &Case| {
             let mut program = xxhash_rust::xxh3::Xxh3Default::new();
-            match &case.kernel.code {
-                Code::Files(paths) => paths.hash(&mut program),
-                Code::Made(command) => (&command.words, &command.folder).hash(&mut program),
-                Code::Inline { text, .. } => text.hash(&mut program),
-            }
-            (&case.kernel.defines, &case.kernel.options, (case.api() == Api::Cuda).then_some(&case.kernel.entries))
-                .hash(&mut program);
+            let Kernel { code, defines, options, entries, .. } = &case.kernel;
+            (code, defines, options, (case.api() == Api::Cuda).then_some(entries)).hash(&mut program);
             let needs_gpu = case.launches.iter().any(|launch| launch.cluster.is_some())
                 || case.args().any(|arg| matches!(arg, Arg::TensorMap { .. }));
             Build {
@@ -268,10 +264,7 @@ impl Planned {
                 language: case.kernel.language,
                 compiler: case.kernel.compiler,
                 needs_gpu,
-                cubin: match &case.kernel.code {
-                    Code::Files(paths) if case.kernel.language == Language::Cubin => paths.first().cloned(),
-                    _ => None,
-                },
+                files: if let Code::Files(paths) = code { paths.clone() } else { Vec::new() },
             }
         };
         let builds = cases.iter().map(build).collect();
@@ -279,7 +272,7 @@ impl Planned {
         let case = cases.pop()?;
         let snapshots = case.snapshots.iter().map(|array| snapshot::stem(&case.suffix, array)).collect();
         let description = document.description(index);
-        let Case { file, timeout, requires, xfail, snapshot_per_device, .. } = case;
+        let Case { file, timeout, requires, xfail, snapshot_per_device, python, .. } = case;
         Some(Self {
             file,
             index,
@@ -292,6 +285,7 @@ impl Planned {
             builds,
             snapshots,
             snapshot_per_device,
+            calls_python: python.is_some(),
             ranged: Ranged::of(document, index),
             inputs,
         })

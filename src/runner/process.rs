@@ -5,7 +5,7 @@ use super::protocol::{
     Channel, Job, NO_PHASE, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output, trim_output,
 };
 use super::settle::Observed;
-use crate::backend::Device;
+use crate::backend::{Device, Driver};
 use crate::execute::{CHECKER_PATIENCE, Options};
 use crate::manifest::ManifestFile;
 use crate::outcome::{Failure, Outcome, Phase, Reason};
@@ -26,6 +26,8 @@ use std::time::{Duration, Instant};
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Drivers leak. A worker that has grown by this much since its first cases is replaced.
 const MOST_GROWTH: usize = 192 << 20;
+/// A worker has one stream, and half of the time that a context takes goes into the queues for seven more.
+const CUDA_QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 /// Makes the command that starts the given program under a tool.
 pub type Wrapper<'a> = &'a dyn Fn(&Path) -> Command;
@@ -72,6 +74,9 @@ impl Worker {
         phase.set(NO_PHASE);
         let summons = Summons { role, socket: fstat(&theirs)?.st_ino, phase: phase.path() };
         command.env(WORKER_VARIABLE, serde_json::to_string(&summons)?).process_group(0);
+        if role == Role::Run(Driver::Cuda) && std::env::var_os(CUDA_QUEUES).is_none() {
+            command.env(CUDA_QUEUES, "1");
+        }
         command.stdin(OwnedFd::from(theirs)).stdout(output.try_clone()?).stderr(output.try_clone()?);
         Ok(Self {
             role,

@@ -62,12 +62,21 @@ pub enum Request {
     Open(Device),
     Run(Job),
     SavePrograms,
-    /// Fills the cache with these cases' programs. It has no answer.
+    /// Fills the cache with these cases' programs, one after another. It has no answer.
     Compile {
         device: Device,
         options: Options,
-        files: Vec<(Arc<ManifestFile>, Vec<usize>)>,
+        builds: Vec<Compilation>,
     },
+}
+
+/// One build of a case's program.
+#[derive(Serialize, Deserialize)]
+pub struct Compilation {
+    /// Left out if the build before has the same.
+    pub file: Option<Arc<ManifestFile>>,
+    pub case: usize,
+    pub is_for_checker: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 /// A case, by its place in the lane.
 #[derive(Clone, Copy)]
@@ -36,6 +37,7 @@ pub struct Queue {
     changed: Condvar,
     memory: usize,
     batch: usize,
+    cases: usize,
 }
 
 /// Cases for one request. It must be handed to [`Queue::finish`].
@@ -46,13 +48,18 @@ pub struct Batch {
     bytes: usize,
 }
 
+fn cases_in(groups: &[Group]) -> usize {
+    groups.iter().map(|group| group.items.len()).sum()
+}
+
 impl Queue {
     pub fn new(items: impl Iterator<Item = Item>, devices: usize, memory: usize, batch: usize) -> Self {
         let mut groups = indexmap::IndexMap::<u64, Group>::new();
         items.for_each(|item| groups.entry(item.program).or_default().items.push_back(item));
-        let groups = groups.into_values().collect();
+        let groups: Vec<Group> = groups.into_values().collect();
+        let cases = cases_in(&groups);
         let state = State { groups, unclaimed: 0, open: Vec::new(), in_use: vec![0; devices], is_closed: false };
-        Self { state: Mutex::new(state), changed: Condvar::new(), memory, batch }
+        Self { state: Mutex::new(state), changed: Condvar::new(), memory, batch, cases }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -62,6 +69,18 @@ impl Queue {
     /// The first case of each program.
     pub fn firsts(&self) -> Vec<usize> {
         self.lock().groups.iter().filter_map(|group| Some(group.items.front()?.case)).collect()
+    }
+
+    /// Has the `nth` program go before the others. No batch may have been taken yet.
+    pub fn put_first(&self, nth: usize) {
+        self.lock().groups[..=nth].rotate_right(1);
+    }
+
+    /// Whether more than half of the cases still wait after this long. A no may come sooner.
+    pub fn is_behind_after(&self, time: Duration) -> bool {
+        let is_behind = |state: &mut State| !state.is_closed && 2 * cases_in(&state.groups) > self.cases;
+        let waited = self.changed.wait_timeout_while(self.lock(), time, is_behind);
+        is_behind(&mut waited.unwrap_or_else(PoisonError::into_inner).0)
     }
 
     /// More of the worker's `last` group, or else a new group, or else a share of one that is built.
@@ -124,6 +143,18 @@ impl Queue {
 mod tests {
     use super::*;
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    #[test]
+    fn a_queue_is_behind_until_half_is_taken_and_any_program_can_go_first() {
+        let items = (0..3).map(|case| Item { case, program: case as u64, file: 0, bytes: 1 });
+        let queue = Queue::new(items, 1, 100, 3);
+        queue.put_first(2);
+        assert_eq!(queue.firsts(), [2, 0, 1]);
+        for is_behind in [true, false] {
+            queue.finish(queue.take(0, None).unwrap(), 1);
+            assert_eq!(queue.is_behind_after(Duration::ZERO), is_behind);
+        }
+    }
 
     #[test]
     fn batches_keep_to_one_program_one_file_and_their_size() {

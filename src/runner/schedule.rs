@@ -2,7 +2,7 @@
 
 use super::assign::{Assignment, Lane};
 use super::process::Worker;
-use super::protocol::{Request, Role};
+use super::protocol::{Compilation, Request, Role};
 use super::queue::{Batch, Item, Queue};
 use super::settle::{LoneRerun, Observed, settle};
 use super::smallest::{Searches, may_depend_on_size};
@@ -18,6 +18,10 @@ use std::time::Duration;
 
 /// Enough cases that a request's cost is shared, and few enough that other workers can take over the rest.
 const BATCH: usize = 16;
+/// Each context takes some of a GPU's memory, and they share its time.
+const MOST_CONTEXTS: usize = 4;
+/// About what it takes to start CUDA and make a context.
+const CUDA_START: Duration = Duration::from_millis(200);
 
 /// The thread that feeds one worker from a lane's queue.
 struct Feeder<'a> {
@@ -44,7 +48,7 @@ impl Runner {
             return;
         }
         let options = Options {
-            run: self.run.unwrap_or_else(|| fastrand::u64(..)),
+            run: settings.run.unwrap_or_else(|| fastrand::u64(..)),
             sanitized: self.sanitized,
             ..settings.options.clone()
         };
@@ -66,7 +70,12 @@ impl Runner {
             let (sender, received) = channel();
             for ((lane, queue), searches) in lanes.iter().zip(queues).zip(&searches) {
                 let firsts = queue.firsts();
-                for worker in 0..lane.workers(settings, firsts.len(), cores) {
+                let workers = lane.workers(settings, firsts.len(), cores);
+                // It most likely needs a build, during which the other workers have work.
+                if let Some(nth) = (workers > 1).then(|| lane.last_edited(&firsts)).flatten() {
+                    queue.put_first(nth);
+                }
+                for worker in 0..workers + lane.reserves(settings, workers, cores) {
                     let (nth_device, outcomes) = (worker % lane.devices.len(), sender.clone());
                     let feeder = Feeder {
                         runner: self,
@@ -80,9 +89,10 @@ impl Runner {
                         unsearched: RefCell::default(),
                         searches,
                     };
-                    scope.spawn(move || feeder.work());
+                    let turn = worker.checked_sub(workers).map(|nth| CUDA_START * (nth as u32 + 1));
+                    scope.spawn(move || turn.is_none_or(|time| queue.is_behind_after(time)).then(|| feeder.work()));
                 }
-                compilers.extend(lane.compile_ahead(&firsts, &settings.options));
+                compilers.extend(lane.compile_ahead(&firsts, &settings.options, cores));
             }
             drop(sender);
             received.into_iter().for_each(report);
@@ -102,32 +112,63 @@ impl Lane<'_> {
         Queue::new(self.cases.iter().enumerate().map(item), self.devices.len(), memory, batch)
     }
 
+    /// Which of these cases has the source file that was saved last.
+    fn last_edited(&self, cases: &[usize]) -> Option<usize> {
+        let saved = |case: usize| {
+            let files = &self.cases[case].build(self.devices[0].api).files;
+            files.iter().filter_map(|file| file.metadata().ok()?.modified().ok()).max()
+        };
+        cases.iter().enumerate().filter_map(|(nth, &case)| Some((saved(case)?, nth))).max().map(|(_, nth)| nth)
+    }
+
     /// How many workers to start, for all of its devices together.
     fn workers(&self, settings: &Settings, programs: usize, cores: usize) -> usize {
         let (device, cases) = (&self.devices[0], self.cases.len());
         let useful = match (settings.jobs, device.reached_through) {
             _ if settings.options.bench.is_some() => return 1,
             (Some(jobs), _) => jobs,
-            // A context takes a third of a second, and CUDA programs are compiled elsewhere.
-            (None, Driver::Cuda) if !settings.options.sanitized => (1 + cases / 1000).min(4),
-            (None, _) if device.is_gpu => programs.min(4),
+            // A context is slow to make, and CUDA programs are compiled elsewhere.
+            (None, Driver::Cuda) if !settings.options.sanitized => (1 + cases / 1000).min(MOST_CONTEXTS),
+            (None, _) if device.is_gpu => programs.min(MOST_CONTEXTS),
             (None, _) => programs.max(cases / (2 * BATCH)).min(cores),
         };
         (useful.min(settings.jobs.unwrap_or(cores)) * self.devices.len()).min(cases)
     }
 
-    /// Compiles for a GPU on all cores. It has a process of its own, so that a compiler that dies takes no case with it.
-    fn compile_ahead(&self, firsts: &[usize], options: &Options) -> Option<Worker> {
-        let device = &self.devices[0];
-        if device.reached_through != Driver::Cuda || firsts.len() < 2 || options.bench.is_some() {
-            return None;
+    /// How many more workers may join, one by one, if builds, checks or crashes hold the others up.
+    fn reserves(&self, settings: &Settings, workers: usize, cores: usize) -> usize {
+        let is_free = settings.jobs.is_none() && settings.options.bench.is_none();
+        // Each would import PyTorch anew.
+        let calls_python = self.cases.iter().any(|case| case.calls_python);
+        if !is_free || calls_python || self.devices[0].reached_through != Driver::Cuda {
+            return 0;
         }
-        let cases: Vec<&Planned> = firsts.iter().map(|&case| self.cases[case]).collect();
-        let of_file = |cases: &[&Planned]| (cases[0].file.clone(), cases.iter().map(|case| case.index).collect());
-        let files = cases.chunk_by(|a, b| Arc::ptr_eq(&a.file, &b.file)).map(of_file).collect();
-        let worker = Worker::start(Role::Compile, None).ok()?;
-        worker.send(&Request::Compile { device: device.clone(), options: options.clone(), files });
-        Some(worker)
+        (self.cases.len() / BATCH).min(MOST_CONTEXTS).min(cores).saturating_sub(workers)
+    }
+
+    /// Compiles for a GPU on all cores. Each gets a process: NVRTC's threads wait for one another, and a compiler that
+    /// dies must take no case with it.
+    fn compile_ahead(&self, firsts: &[usize], options: &Options, cores: usize) -> Vec<Worker> {
+        let device = &self.devices[0];
+        if device.reached_through != Driver::Cuda || options.bench.is_some() {
+            return Vec::new();
+        }
+        // In order, since that is how they will be needed.
+        let builds =
+            firsts.iter().flat_map(|&case| [false, true].map(|is_for_checker| (self.cases[case], is_for_checker)));
+        let compilers = cores.min(2 * firsts.len());
+        let start = |nth: usize| {
+            let mut last_file = None;
+            let compilation = |(case, is_for_checker): (&Planned, bool)| {
+                let is_known = last_file.replace(Arc::as_ptr(&case.file)) == Some(Arc::as_ptr(&case.file));
+                Compilation { file: (!is_known).then(|| case.file.clone()), case: case.index, is_for_checker }
+            };
+            let builds = builds.clone().skip(nth).step_by(compilers).map(compilation).collect();
+            let worker = Worker::start(Role::Compile, None).ok()?;
+            worker.send(&Request::Compile { device: device.clone(), options: options.clone(), builds });
+            Some(worker)
+        };
+        (0..compilers).filter_map(start).collect()
     }
 }
 
@@ -158,8 +199,12 @@ impl<'a> Feeder<'a> {
         Ok(worker)
     }
 
+    fn start_worker(&self) -> Result<Worker, String> {
+        Worker::start(Role::Run(self.device().reached_through), None)
+    }
+
     fn fresh_worker(&self) -> Result<Worker, String> {
-        self.opened(Worker::start(Role::Run(self.device().reached_through), None))
+        self.opened(self.start_worker())
     }
 
     fn timeout(&self, case: &Planned) -> Duration {
@@ -194,11 +239,17 @@ impl<'a> Feeder<'a> {
             if worker.is_spent {
                 let earlier_cases = worker.cases_run - 1;
                 drop(worker);
-                if observed.outcome.reason == Some(Reason::Crash) && earlier_cases > 0 {
+                let is_rerun = observed.outcome.reason == Some(Reason::Crash) && earlier_cases > 0;
+                // Its driver starts while the case is run alone.
+                let checker = observed.died_in_kernel.then(|| self.start_worker());
+                if is_rerun {
                     observed.lone_rerun = self.run_alone(case, earlier_cases);
                 }
-                if observed.died_in_kernel {
-                    self.check_apart(case, &mut observed.outcome);
+                if let Some(Ok(mut worker)) = checker.map(|started| self.opened(started)) {
+                    self.check_apart(&mut worker, case, &mut observed.outcome);
+                    // It has launched nothing, so the next case is still its first.
+                    worker.cases_run = 0;
+                    *kept = Some(worker).filter(|worker| !worker.is_spent);
                 }
                 self.report(case, observed);
                 return done;
@@ -210,8 +261,7 @@ impl<'a> Feeder<'a> {
     }
 
     /// The checker was lost with the process of a kernel that crashed or hung, just where its finding is most needed.
-    fn check_apart(&self, case: &Planned, outcome: &mut Outcome) {
-        let Ok(mut worker) = self.fresh_worker() else { return };
+    fn check_apart(&self, worker: &mut Worker, case: &Planned, outcome: &mut Outcome) {
         let update = crate::snapshot::Update::Nothing;
         let mut options = Options { only_check: true, update, ..self.settings.options.clone() };
         // A whole check of a kernel that hangs would never end.

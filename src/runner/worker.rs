@@ -2,23 +2,23 @@
 //!
 //! So it works alike from the command line and from anyone's test binary, whose own tests it never reaches.
 
-use super::protocol::{Channel, Job, NO_PHASE, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output};
+use super::protocol::{
+    Channel, Compilation, Job, NO_PHASE, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output,
+};
 use crate::backend::{self, Backend, Device};
 use crate::compile::cuda::Recipe;
-use crate::execute::{Options, execute};
-use crate::manifest::CheckerMode;
-use crate::manifest::{Document, ManifestFile};
+use crate::execute::{Options, execute, is_dumped};
+use crate::manifest::project::shown;
+use crate::manifest::{CheckerMode, Document};
 use crate::os;
 use crate::outcome::{Failure, Outcome, Phase, Reason, Status};
 use crate::python::Python;
-use rayon::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
 use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::Instant;
 
 os::before_main!(divert);
@@ -81,7 +81,7 @@ fn serve(summons: &Summons) -> io::Result<()> {
                 }
             }
             Request::SavePrograms => session.save_programs()?,
-            Request::Compile { device, options, files } => compile(&device, &options, files),
+            Request::Compile { device, options, builds } => compile(&device, &options, builds),
         }
     }
 }
@@ -152,9 +152,19 @@ fn run(
             .map_err(|problems| Box::new(Outcome::new(Status::Invalid, document.file.render(&problems)))),
         false => python.resolve(document, index, device.api, device.sizes, options.run, &|| enter(Phase::Python)),
     };
-    let mut outcome = case.map_or_else(|outcome| *outcome, |case| execute(case, backend, device, options, enter));
+    let python_files = python.files_read();
+    // `--dump` spares the files that manifests name, but cannot know beforehand what a function will open.
+    let mut outcome = match (case, python_files.iter().find(|path| is_dumped(path))) {
+        (Err(outcome), _) => *outcome,
+        (Ok(_), Some(dump)) => {
+            let (manifest, dump) = (&document.file.shown, shown(dump));
+            let why = "which the next `--dump` would replace; copy it to another folder";
+            Outcome::new(Status::Invalid, format!("error: {manifest}: Python reads {dump}, {why}"))
+        }
+        (Ok(case), None) => execute(case, backend, device, options, enter),
+    };
     if options.is_watched {
-        outcome.python_files = python.files_read();
+        outcome.python_files = python_files;
     }
     outcome.warnings.extend(document.warnings(index));
     outcome.timing.iter_mut().for_each(|timing| timing.matrix = document.axes(index));
@@ -162,21 +172,20 @@ fn run(
 }
 
 /// Whatever goes wrong here is met again, and reported, by the worker that runs the case.
-fn compile(device: &Device, options: &Options, files: Vec<(Arc<ManifestFile>, Vec<usize>)>) {
-    let cases = files.into_iter().flat_map(|(file, indices)| {
-        let document = Document::parse(file).ok();
-        indices
-            .into_iter()
-            .filter_map(move |index| document.as_ref()?.resolve(index, device.api, Some(device.sizes)).ok())
-    });
-    // In order, since that is how they will be needed.
-    let builds = cases.flat_map(|case| {
-        let is_checked = case.kernel.language.is_source() && options.checker_mode(&case) != CheckerMode::Off;
-        let case = Arc::new(case);
-        [(case.clone(), false)].into_iter().chain(is_checked.then_some((case, true)))
-    });
-    builds.par_bridge().for_each(|(case, is_for_checker)| {
-        let recipe = Recipe::new(&case, device.architecture, options.run);
-        drop(recipe.and_then(|it| if is_for_checker { it.debug_module() } else { it.module() }));
-    });
+fn compile(device: &Device, options: &Options, builds: Vec<Compilation>) {
+    let mut document = None;
+    for Compilation { file, case, is_for_checker } in builds {
+        if let Some(file) = file {
+            document = Document::parse(file).ok();
+        }
+        let Some(Ok(case)) = document.as_ref().map(|it| it.resolve(case, device.api, Some(device.sizes))) else {
+            continue;
+        };
+        let Ok(recipe) = Recipe::new(&case, device.architecture, options.run) else { continue };
+        if !is_for_checker {
+            drop(recipe.module());
+        } else if case.kernel.language.is_source() && options.checker_mode(&case) != CheckerMode::Off {
+            drop(recipe.debug_module());
+        }
+    }
 }

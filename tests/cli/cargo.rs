@@ -53,6 +53,17 @@ fn another_crate_goes_through_the_whole_story() {
     cargo("test").exits(0);
     cargo("nextest run").exits(0).says("3 passed");
     the_tests_of_a_nextest_run_share_a_worker_that_ends_with_it(&project, &cargo);
+    // The library's calls share those workers too, and each sees the files as they are then.
+    let test = "#[test] fn edits() {
+        let run = || kerncase::Cases::new(\"cases/plain.toml\").run().passed();
+        let (right, passed) = (std::fs::read_to_string(\"kernels/k.cl\").unwrap(), run());
+        std::fs::write(\"kernels/k.cl\", right.replace(\"2 *\", \"3 *\")).unwrap();
+        assert_eq!((passed, run()), (true, false));
+        std::fs::write(\"kernels/k.cl\", right).unwrap();
+    }";
+    project.write("src/lib.rs", test);
+    cargo("nextest run --lib").exits(0).says("1 passed");
+    project.write("src/lib.rs", "");
 
     project.edit("cases/deep/a.toml", "[matrix]\nn = [6, 3000]", "requires = 'cl_nothing'\n[matrix]\nn = [3000]");
     cargo("test").exits(0).says("ignored (requires cl_nothing)");

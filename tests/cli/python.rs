@@ -1,6 +1,6 @@
 //! References in Python: what functions get and return, when they run, and how they fail.
 
-use crate::common::{Project, Ran};
+use crate::common::{Project, Ran, binary};
 use crate::{doubling, project_with};
 
 /// Each reference notes its calls in a file.
@@ -62,6 +62,30 @@ def twice(x):
         assert_eq!(project.read("calls").len(), calls, "{step}");
     }
     Ran::of(project.command("run").env("EXTRA", "1")).exits(1);
+}
+
+#[test]
+fn a_function_reads_only_a_copy_of_a_dump() {
+    let code = "import glob\ndef gold():\n    return np.load(*glob.glob(f'{HERE.parent}/gold/**/y.actual.npy', recursive=True))";
+    let project = with_reference(&doubling("4", "expect = '2 * x[i]'"), code);
+    project.kerncase("run --dump gold").exits(0);
+    project.write("cases/a.toml", expecting("gold")).kerncase("run").exits(2).says("`--dump` would replace");
+    Ran::of(project.program("sh").args(["-ec", "mv gold/a/*/y.actual.npy gold"])).exits(0);
+    project.kerncase("run --dump dump").exits(0);
+}
+
+#[test]
+fn the_environment_that_holds_kerncase_serves_if_it_has_numpy() {
+    let project = with_reference(&expecting("twice"), "def twice(x):\n    return x * int(os.environ.get('FACTOR', 3))");
+    project.write("env/bin/python3", "#!/bin/sh\nFACTOR=2 exec python3 \"$@\"");
+    let install = "cp \"$0\" env/bin; chmod +x env/bin/python3";
+    Ran::of(project.program("sh").args(["-ec", install]).arg(binary())).exits(0);
+    let run = || Ran::of(project.program(project.path("env/bin/kerncase")).arg("run"));
+    run().exits(1).says("mismatch");
+    project.write("env/lib/python3.11/site-packages/numpy/__init__.py", "");
+    run().exits(0);
+    project.write("env/bin/python3", "#!/bin/sh\nexec python3 -S \"$@\"").write("cases/a.toml", expecting("other"));
+    run().exits(1).says("-m pip install numpy");
 }
 
 #[test]

@@ -15,8 +15,9 @@ use cust::sys::{self, CUaddress_mode, CUarray, CUarray_format, CUdeviceptr, CUme
 use std::ops::Range;
 use std::rc::Rc;
 
-/// Pinning is slow, so the host works on one small window while the other is copied.
-pub const WINDOW: usize = 16 << 20;
+/// Pinning is slow, so the host works on one small window while the other is copied. A smaller one would be
+/// done before all cores have woken.
+pub const WINDOW: usize = 32 << 20;
 
 enum Storage {
     Linear { buffer: DeviceBuffer<u8>, front: usize },

@@ -10,6 +10,7 @@ use opencl3::program::Program;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::sync::Arc;
 
 const VERSIONS: [&str; 8] = ["CL1.0", "CL1.1", "CL1.2", "CL2.0", "CL3.0", "CLC++", "CLC++1.0", "CLC++2021"];
 const ARGUMENT_INFORMATION: &str = " -cl-kernel-arg-info";
@@ -17,7 +18,7 @@ const ARGUMENT_INFORMATION: &str = " -cl-kernel-arg-info";
 /// One kernel's code with its build options.
 pub struct Compiler {
     pub kernel: Kernel,
-    pub unit: Unit,
+    pub unit: Arc<Unit>,
     options: String,
     /// The folders that the options name through an open handle, with their true names.
     aliased: Vec<(File, String)>,
@@ -28,7 +29,7 @@ fn alias(handle: &File) -> String {
 }
 
 impl Compiler {
-    pub fn new(kernel: &Kernel, unit: Unit, key: u128) -> Self {
+    pub fn new(kernel: &Kernel, unit: Arc<Unit>, key: u128) -> Self {
         let (mut options, mut aliased) = (kernel.options.join(" "), Vec::new());
         if kernel.language == Language::OpenClC {
             options += ARGUMENT_INFORMATION;

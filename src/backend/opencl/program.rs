@@ -15,6 +15,7 @@ use opencl3::program::Program;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Asked for a binary, PoCL compiles every kernel of the program. This many that no case uses are worth the wait.
@@ -39,7 +40,7 @@ pub struct Built {
 }
 
 impl Built {
-    pub fn new(link: &Link, spec: &KernelSpec, unit: Unit, key: u128, run: u64) -> Result<Self, Stop> {
+    pub fn new(link: &Link, spec: &KernelSpec, unit: Arc<Unit>, key: u128, run: u64) -> Result<Self, Stop> {
         let (known, binary) = cache::PROGRAMS.load::<Description>(key).unzip();
         let compiler = Compiler::new(spec, unit, key);
         let cached = binary.filter(|it| !it.is_empty()).and_then(|binary| compiler.build_binary(link, &binary).ok());

@@ -5,7 +5,7 @@ mod interface;
 mod nvcc;
 mod nvrtc;
 mod request;
-pub(super) mod toolkit;
+mod toolkit;
 
 pub use interface::Interface;
 pub use toolkit::INSTALL;
@@ -22,6 +22,7 @@ use crate::source::Language;
 use crate::source::symbol::Name;
 use request::{Form, Output, Request, Target};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 use toolkit::{TOOLKIT, Tool};
 
 /// The version of CUDA that a compiler or a driver belongs to.
@@ -58,7 +59,7 @@ struct Description {
 /// All that decides a module.
 pub struct Recipe<'a> {
     kernel: &'a Kernel,
-    unit: Unit,
+    unit: Arc<Unit>,
     target: Target,
     run: u64,
 }

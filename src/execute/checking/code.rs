@@ -19,7 +19,7 @@ pub struct CheckedCode<'a> {
 
 enum Route<'a> {
     Cuda(Recipe<'a>),
-    OpenCl(Unit),
+    OpenCl(Arc<Unit>),
 }
 
 /// Errors here say why the case is not checked.

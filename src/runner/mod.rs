@@ -1,6 +1,6 @@
 //! Finds cases, gives them to worker processes, and hands on their outcomes. It prints nothing.
 //!
-//! A case goes through [`discover`], [`plan`], [`assign`], [`schedule`] (with [`queue`]), a [`worker`] and [`settle`].
+//! A case goes through [`discover`], [`plan`], [`assign`], [`schedule`] (with [`staffing`] and [`queue`]), a [`worker`] and [`settle`].
 
 mod assign;
 pub mod discover;
@@ -16,6 +16,7 @@ mod schedule;
 mod settle;
 pub mod shard;
 mod smallest;
+mod staffing;
 mod worker;
 
 pub use assign::Assignment;

@@ -29,6 +29,8 @@ struct State {
     open: Vec<usize>,
     /// By device: the bytes of the batches under way.
     in_use: Vec<usize>,
+    /// By device: how many have joined and not left.
+    takers: Vec<usize>,
     is_closed: bool,
 }
 
@@ -58,7 +60,8 @@ impl Queue {
         items.for_each(|item| groups.entry(item.program).or_default().items.push_back(item));
         let groups: Vec<Group> = groups.into_values().collect();
         let cases = cases_in(&groups);
-        let state = State { groups, unclaimed: 0, open: Vec::new(), in_use: vec![0; devices], is_closed: false };
+        let (in_use, takers) = (vec![0; devices], vec![0; devices]);
+        let state = State { groups, unclaimed: 0, open: Vec::new(), in_use, takers, is_closed: false };
         Self { state: Mutex::new(state), changed: Condvar::new(), memory, batch, cases }
     }
 
@@ -74,6 +77,18 @@ impl Queue {
     /// Has the `nth` program go before the others. No batch may have been taken yet.
     pub fn put_first(&self, nth: usize) {
         self.lock().groups[..=nth].rotate_right(1);
+    }
+
+    pub fn join(&self, device: usize) {
+        self.lock().takers[device] += 1;
+    }
+
+    /// Returns false to the last that has joined for a device, which must stay to report why its cases cannot run.
+    pub fn leave(&self, device: usize) -> bool {
+        let takers = &mut self.lock().takers[device];
+        let has_others = *takers > 1;
+        *takers -= usize::from(has_others);
+        has_others
     }
 
     /// Whether more than half of the cases still wait after this long. A no may come sooner.
@@ -143,6 +158,13 @@ impl Queue {
 mod tests {
     use super::*;
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    #[test]
+    fn the_last_taker_of_a_device_cannot_leave() {
+        let queue = Queue::new([].into_iter(), 2, 100, 3);
+        [0, 0, 1].into_iter().for_each(|device| queue.join(device));
+        assert_eq!([1, 0, 0].map(|device| queue.leave(device)), [false, true, false]);
+    }
 
     #[test]
     fn a_queue_is_behind_until_half_is_taken_and_any_program_can_go_first() {

@@ -12,13 +12,11 @@ fn another_crate_goes_through_the_whole_story() {
         .write("src/lib.rs", "");
     project.write("Cargo.lock", fs::read(checkout("Cargo.lock")).unwrap());
     Ran::of(project.command("init --from").arg(checkout(""))).exits(0).says("updated Cargo.toml");
-    // It builds much sooner so.
-    project.edit("Cargo.toml", "opt-level = 3", "opt-level = 0\n[profile.dev]\ndebug = false");
+    // With the checkout's profile and target folder, it finds the dependencies built.
+    project.edit("Cargo.toml", "opt-level = 3", "opt-level = 0\n[profile.dev]\nopt-level = 2\ndebug = false");
     let command = |args: &str| {
         let mut cargo = project.program("cargo");
-        cargo
-            .args(shlex::split(args).unwrap())
-            .env("CARGO_TARGET_DIR", format!("{}/user", env!("CARGO_TARGET_TMPDIR")));
+        cargo.args(shlex::split(args).unwrap()).env("CARGO_TARGET_DIR", format!("{}/..", env!("CARGO_TARGET_TMPDIR")));
         cargo
     };
     let cargo = |args: &str| Ran::of(&mut command(args));

@@ -7,6 +7,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// The one reason for going unchecked that `--deny unchecked` accepts.
+pub(crate) const SANITIZED_INSTEAD: &str = "a sanitizer ran in the checker's place";
+
 /// Why a case failed. Where several hold on the device, the earliest is given, so their order matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -217,9 +220,9 @@ pub struct Outcome {
     /// Its only fault is a snapshot that now awaits review.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) pending: bool,
-    /// Under `--watch`: the files that its Python functions have read.
+    /// Under `--watch`, the files and folders that only running it shows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) python_files: Vec<PathBuf>,
+    pub(crate) files_read: Vec<PathBuf>,
     #[serde(flatten)]
     pub(crate) timing: Option<Timing>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -4,6 +4,7 @@ mod baseline;
 mod bench;
 mod cache;
 mod diff;
+mod dump_folder;
 mod import;
 mod init;
 mod inspect;

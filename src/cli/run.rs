@@ -3,8 +3,7 @@
 use super::output::Reports;
 use super::select::Architecture;
 use super::select::{Deny, Select};
-use super::{Exit, last_failed, nothing_ran, watch};
-use crate::execute::is_dumped;
+use super::{Exit, dump_folder, last_failed, nothing_ran, watch};
 use crate::manifest::CheckerMode;
 use crate::outcome::{Outcome, ShardMark};
 use crate::problem::counted;
@@ -13,9 +12,9 @@ use crate::runner::shard::Shard;
 use crate::runner::{Plan, Runner, Selection, Settings};
 use anyhow::{Result, bail};
 use clap::ValueEnum;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -112,25 +111,6 @@ pub fn main(args: &Args) -> Result<Exit> {
     Ok(Summary::of(&outcomes).exit())
 }
 
-/// A dump must replace neither a file that a case reads nor the dump of another case.
-fn check_dump(folder: &Path, plan: &Plan) -> Result<()> {
-    if let Some((one, other)) = plan.shared_id() {
-        bail!("{} and {} both have the id `{}`; dump them apart", one.file.shown, other.file.shown, one.id);
-    }
-    let Ok(folder) = folder.canonicalize() else { return Ok(()) };
-    // The cases that are not selected count too.
-    let roots: BTreeSet<PathBuf> = plan.cases.iter().map(|case| case.file.project.root.clone()).collect();
-    let whole = Selection { paths: roots.into_iter().collect(), track_inputs: true, ..Selection::default() };
-    let others = Plan::load(&whole, &|_| {}).unwrap_or_default();
-    let inputs: HashSet<&PathBuf> = plan.cases.iter().chain(&others.cases).flat_map(|case| &case.inputs).collect();
-    for input in inputs.into_iter().filter_map(|input| input.canonicalize().ok()) {
-        if is_dumped(&input) && input.starts_with(&folder) {
-            bail!("a case reads {}, which the dump could replace; dump into another folder", input.display());
-        }
-    }
-    Ok(())
-}
-
 impl Args {
     pub fn reports(&self) -> &Reports {
         &self.reporting.reports
@@ -175,7 +155,7 @@ impl Args {
 
     /// Runs the cases and prints their outcomes.
     pub fn run(&self, runner: &Runner, plan: &Plan, shard: Option<ShardMark>) -> Result<Vec<Outcome>> {
-        self.reporting.dump.iter().try_for_each(|folder| check_dump(folder, plan))?;
+        self.reporting.dump.iter().try_for_each(|folder| dump_folder::take(folder, plan))?;
         let settings = self.settings();
         let assignment = runner.assign(plan, &settings);
         if let Some(why) = assignment.broken.as_ref().filter(|_| self.running.sanitize) {

@@ -84,9 +84,14 @@ impl Unit {
         digest.digest128()
     }
 
-    /// Whether the files are still as they were read. If not, a compiler may have seen other headers than the key covers.
+    /// Whether the headers are still as they were read. If not, a compiler may have seen others than the key covers.
     pub fn is_current(&self, kernel: &Kernel, run: u64) -> bool {
-        self.headers.names.is_empty() || Self::read_anew(kernel, run).is_ok_and(|now| now.digest == self.digest)
+        self.headers.names.is_empty() || self.is_on_disk(kernel, run)
+    }
+
+    /// Whether reading it now would give the same.
+    pub fn is_on_disk(&self, kernel: &Kernel, run: u64) -> bool {
+        Self::read_anew(kernel, run).is_ok_and(|now| now.digest == self.digest)
     }
 
     pub fn text(&self) -> Cow<'_, str> {

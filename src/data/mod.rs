@@ -5,6 +5,7 @@
 
 pub mod column;
 mod convert;
+pub mod dump;
 mod element;
 pub mod file;
 mod float;

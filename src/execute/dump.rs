@@ -2,8 +2,9 @@
 
 use super::passes::Passes;
 use crate::cache;
+use crate::data::dump::ROLES;
 use crate::data::file::DataFile;
-use crate::data::{Api, npy};
+use crate::data::npy;
 use crate::judge::Held;
 use crate::manifest::Case;
 use crate::manifest::case::Array;
@@ -15,18 +16,6 @@ use std::path::{Path, PathBuf};
 /// Where `--dump` puts a case's files, which are named `<array>.<input|actual|expected>.npy`.
 fn dump_folder(root: &Path, case: &Case, device: &str) -> PathBuf {
     root.join(&case.file.name).join(stem(&case.suffix, device))
-}
-
-const ROLES: [&str; 3] = ["input", "actual", "expected"];
-
-/// Whether the file lies where `--dump` has put it, so that the next dump may replace it.
-pub fn is_dumped(path: &Path) -> bool {
-    let Ok(path) = path.canonicalize() else { return false };
-    let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-    // A name that was shortened may have lost its device.
-    let names_device = |api: &Api| folder.contains(&stem("", &format!("{api}:"))) || folder.contains("%%");
-    ROLES.iter().any(|role| path.to_string_lossy().ends_with(&format!(".{role}.npy")))
-        && [Api::OpenCl, Api::Cuda].iter().any(names_device)
 }
 
 fn file_name(array: &Array, role: &str) -> String {

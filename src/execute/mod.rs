@@ -19,7 +19,7 @@ mod snapshots;
 pub use crate::judge::{differences, validate};
 pub use bench::BenchOptions;
 pub use checking::PATIENCE as CHECKER_PATIENCE;
-pub use dump::{is_dumped, read_dump};
+pub use dump::read_dump;
 
 use crate::backend::{Backend, Device};
 use crate::contents::{Filling, Inputs};
@@ -57,7 +57,7 @@ pub struct Options {
     /// Find the launch's footprint, as this folder asks, and judge nothing.
     pub probe: Option<PathBuf>,
     pub pictures: bool,
-    /// Outcomes tell which files Python has read.
+    /// Outcomes tell which files were read.
     pub is_watched: bool,
     pub bench: Option<BenchOptions>,
 }

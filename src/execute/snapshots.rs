@@ -4,11 +4,12 @@ use super::Options;
 use super::passes::Passes;
 use crate::backend::Device;
 use crate::compare::Rule;
-use crate::compile::Origins;
+use crate::compile::{Origins, Unit};
 use crate::judge::{Held, Judge, Verdict, selects_from_snapshot};
 use crate::manifest::Case;
-use crate::manifest::case::{Array, Buffer, Check, Expect, Field};
+use crate::manifest::case::{Array, Buffer, Check, Expect, Field, Source};
 use crate::manifest::project::shown;
+use crate::manifest::python::FileRead;
 use crate::os::Bytes;
 use crate::outcome::{Failure, Outcome, Reason, Status, Stop};
 use crate::snapshot::{self, Claim, Origin, Snapshot, Update, pending_path};
@@ -98,19 +99,27 @@ impl<'a> Snapshots<'a> {
     /// The files that the results depend on, on any API, as they are now.
     fn origin(&self) -> &Origin {
         self.origin.get_or_init(|| {
-            let files = self
-                .case
-                .kernels
-                .iter()
-                .flat_map(|kernel| Origins::of(kernel).files)
-                .chain(self.case.data_files().cloned());
-            Origin::of(&self.case.file, files)
+            let code = self.case.kernels.iter().flat_map(|kernel| Origins::of(kernel).files);
+            let read_by_python = self.case.read_by_python.iter().map(|file| &file.path);
+            Origin::of(&self.case.file, code.chain(self.case.data_files().chain(read_by_python).cloned()))
         })
+    }
+
+    /// Whether the files are still as they were when this run read them.
+    fn are_results_current(&self) -> bool {
+        Unit::read(&self.case.kernel, self.run).is_ok_and(|unit| unit.is_on_disk(&self.case.kernel, self.run))
+            && self.case.read_by_python.iter().all(FileRead::is_current)
     }
 
     fn claim(&self) -> Claim {
         let mut digest = xxhash_rust::xxh3::Xxh3Default::new();
-        self.origin().hash(&mut digest);
+        // Each worker's Python may have read other files, so its results stand for them.
+        Origin::of(&self.case.file, self.case.data_files().cloned()).hash(&mut digest);
+        for source in self.case.arrays.iter().filter_map(|array| array.init.as_ref()) {
+            if let Source::Held { bytes, .. } = source {
+                digest.update(bytes);
+            }
+        }
         self.case.kernels.iter().for_each(|kernel| Origins::of(kernel).digest.hash(&mut digest));
         Claim::new(&self.slots[0].path, digest.digest128(), self.device.label(), self.run)
     }
@@ -138,6 +147,12 @@ impl<'a> Snapshots<'a> {
         if self.update == Update::Nothing {
             outcome.message += "\nNone is pending: that takes a plain `kerncase run`, outside CI and without --set, \
                 --sanitize or `xfail`.";
+            return Ok(outcome);
+        }
+        // Taken first, so that a later save shows in it.
+        self.origin();
+        if !self.are_results_current() {
+            outcome.message += "\nNone is pending, since one of its files was saved during the run.";
             return Ok(outcome);
         }
         let claim = self.claim();

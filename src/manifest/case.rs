@@ -1,7 +1,7 @@
 //! A checked case for one API: paths found, parameters applied, expressions compiled, bytes laid out.
 
 use super::checker::Allow;
-use super::python::{Call, Needs};
+use super::python::{Call, FileRead, Needs};
 use super::unbound::Unbound;
 use super::{ManifestFile, Requirement};
 use crate::compare::Rule;
@@ -44,6 +44,8 @@ pub struct Case {
     pub snapshots: Vec<String>,
     /// Present while it has calls of Python functions that have not been made.
     pub python: Option<Box<Needs>>,
+    /// The user's files behind the results of those calls.
+    pub read_by_python: Vec<FileRead>,
     /// Present until [`Case::bind_arguments`] has run, if some launch goes by name. Such a launch has no `args` so far.
     pub unbound: Option<Box<Unbound>>,
     /// Doubts about the manifest that show only once the arguments are bound.

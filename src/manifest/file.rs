@@ -25,7 +25,7 @@ pub struct ManifestFile {
 }
 
 /// A parameter's value from the command line.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
 pub struct Override {
     pub name: String,
     pub value: String,

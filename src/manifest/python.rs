@@ -16,7 +16,7 @@ use crate::problem::{Problem, Span};
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The shapes of results, by the name of the array that each is for.
 pub type Shapes = HashMap<String, Vec<usize>>;
@@ -138,4 +138,21 @@ pub(super) fn is_used_in(manifest: &Manifest) -> bool {
     let mut buffers = entries(&manifest.buffers).chain(entries(&manifest.images));
     entries(&manifest.host).any(|(_, host)| is_call(&host.init))
         || buffers.any(|(_, buffer)| has_call(buffer) || entries(&buffer.fields).any(|(_, field)| has_call(field)))
+}
+
+/// A file as a function has read it.
+pub struct FileRead {
+    pub path: PathBuf,
+    /// Absent if there was no such file.
+    pub checksum: Option<u128>,
+}
+
+impl FileRead {
+    pub fn checksum_of(path: &Path) -> Option<u128> {
+        Bytes::open(path).ok().map(|bytes| xxhash_rust::xxh3::xxh3_128(&bytes))
+    }
+
+    pub fn is_current(&self) -> bool {
+        Self::checksum_of(&self.path) == self.checksum
+    }
 }

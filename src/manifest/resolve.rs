@@ -107,6 +107,7 @@ pub fn case(
         snapshots,
         python,
         unbound,
+        read_by_python: Vec::new(),
         warnings: Vec::new(),
     };
     if is_partly_read { Ok(case) } else { whole_case::check(&case, blamed).map(|()| case) }

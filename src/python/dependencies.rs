@@ -4,12 +4,12 @@
 //! what was new at the time, which many results share and a run checks once.
 
 use super::SHELF;
-use crate::os::Bytes;
+use crate::manifest::python::FileRead;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{env, fs};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -28,7 +28,7 @@ enum Kind {
 }
 
 /// One thing that Python has read.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Read {
     kind: Kind,
     name: String,
@@ -53,7 +53,7 @@ fn stamp(path: &str) -> Stamp {
 impl Read {
     fn present_hash(&self) -> Option<u128> {
         match self.kind {
-            Kind::File => Bytes::open(Path::new(&self.name)).ok().map(|bytes| xxh3_128(&bytes)),
+            Kind::File => FileRead::checksum_of(Path::new(&self.name)),
             Kind::Variable => env::var_os(&self.name).map(|value| xxh3_128(value.as_bytes())),
             Kind::Folder => {
                 let names =
@@ -82,8 +82,14 @@ impl Read {
         }
     }
 
-    fn is_users_file(&self) -> bool {
-        self.kind == Kind::File && !self.is_installed
+    /// Present for a file or a folder that the user may edit.
+    pub fn users_path(&self) -> Option<&Path> {
+        (self.kind != Kind::Variable && !self.is_installed).then(|| Path::new(&self.name))
+    }
+
+    pub fn users_file(&self) -> Option<FileRead> {
+        let path = self.users_path().filter(|_| self.kind == Kind::File)?;
+        Some(FileRead { path: path.to_owned(), checksum: self.hash })
     }
 }
 
@@ -100,7 +106,7 @@ struct Checked {
     earlier: Chain,
     /// The earlier links too.
     is_unchanged: bool,
-    users_files: Vec<PathBuf>,
+    users_reads: Vec<Read>,
 }
 
 /// The links that this run has checked or made.
@@ -122,8 +128,8 @@ impl Chains {
     }
 
     fn note(&mut self, key: u128, link: &Link, is_unchanged: bool) {
-        let users_files = link.reads.iter().filter(|read| read.is_users_file()).map(|read| read.name.clone().into());
-        self.0.insert(key, Checked { earlier: link.earlier, is_unchanged, users_files: users_files.collect() });
+        let users_reads = link.reads.iter().filter(|read| read.users_path().is_some()).cloned().collect();
+        self.0.insert(key, Checked { earlier: link.earlier, is_unchanged, users_reads });
     }
 
     /// A link that the cache has lost counts as changed.
@@ -142,9 +148,9 @@ impl Chains {
         is_unchanged
     }
 
-    /// The files that the user may edit, in a chain that has been checked.
-    pub fn users_files(&self, chain: Chain) -> impl Iterator<Item = &PathBuf> {
+    /// What the user may edit, in a chain that has been checked.
+    pub fn users_reads(&self, chain: Chain) -> impl Iterator<Item = &Read> {
         let links = std::iter::successors(chain.and_then(|key| self.0.get(&key)), |link| self.0.get(&link.earlier?));
-        links.flat_map(|link| &link.users_files)
+        links.flat_map(|link| &link.users_reads)
     }
 }

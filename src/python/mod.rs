@@ -14,6 +14,7 @@ use crate::data::Api;
 use crate::manifest::python::Shapes;
 use crate::manifest::{Case, DeviceSizes, Document};
 use crate::outcome::{Failure, Outcome, Reason, Status, Stop};
+use dependencies::Read;
 use evaluation::{Calls, Evaluation};
 use session::Session;
 use std::path::PathBuf;
@@ -54,14 +55,15 @@ impl Python {
             let evaluation = Evaluation::new(&mut case, &needs, &mut calls, &mut self.session);
             if needs.awaited.is_empty() {
                 evaluation.fill_in().map_err(stopped)?;
+                case.read_by_python = self.session.users_reads().filter_map(Read::users_file).collect();
                 return Ok(case);
             }
             shapes.extend(evaluation.find_shapes().map_err(stopped)?);
         }
     }
 
-    /// The user's files that the last case's functions have read.
-    pub fn files_read(&self) -> Vec<PathBuf> {
-        self.session.users_files()
+    /// The user's files and folders that the last case's functions have read.
+    pub fn paths_read(&self) -> Vec<PathBuf> {
+        self.session.users_reads().filter_map(|read| Some(read.users_path()?.to_owned())).collect()
     }
 }

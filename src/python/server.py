@@ -23,7 +23,7 @@ import stat
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -155,8 +155,19 @@ class Watcher:
         self.shared = Reads()
         self.loading = ""
         self.modules_seen: set[str] = set()
+        self.users_modules: set[str] = set()
+
+    def find_spec(self, name: str, folders: Iterable[str] | None, _: object = None) -> None:
+        """As the last finder, it hears of each module that is missing, and that may be there in a later run."""
+        asker = next((it for it in callers() if "importlib" not in it.f_code.co_filename), None)
+        if self.is_on and asker and is_users_code(asker):
+            for folder in folders or sys.path:
+                for ending in (".py", "/__init__.py"):
+                    self.note("file", os.path.join(folder, name.rpartition(".")[2] + ending))
 
     def install(self) -> None:
+        finders: list[Any] = sys.meta_path
+        finders.append(self)
         sys.addaudithook(self.audit)
         get_code, get_variable = importlib.machinery.SourceFileLoader.get_code, type(os.environ).__getitem__
 
@@ -164,6 +175,7 @@ class Watcher:
             # Python trusts a .pyc after an edit that keeps the file's size and its second.
             if is_installed(loader.path):
                 return get_code(loader, name)
+            self.users_modules.add(name)
             # A new module in an earlier folder would hide this one.
             for top in self.folder.search if self.is_on and self.folder and "kerncase_reference_" not in name else []:
                 rival = os.path.join(top, *name.split(".")) + ".py"
@@ -252,7 +264,25 @@ class Watcher:
 WATCHER = Watcher()
 
 
+def users_generators() -> Iterator[tuple[str, Any]]:
+    """Those at the top of users' modules, with their names. Each would carry its state from one case to the next."""
+    numpy, torch = sys.modules["numpy"], sys.modules.get("torch")
+    kinds = (random.Random, numpy.random.Generator, numpy.random.RandomState, *([torch.Generator] if torch else []))
+    for module in sorted(WATCHER.users_modules & sys.modules.keys()):
+        yield from (item for item in vars(sys.modules[module]).items() if isinstance(item[1], kinds))
+
+
+def count_generators() -> int:
+    return sum(name in sys.modules for name in GENERATORS) + sum(1 for _ in users_generators())
+
+
 def seed_generators(seed: int) -> None:
+    for name, generator in users_generators():
+        own_seed = random.Random(f"{seed} {name}").getrandbits(32)
+        if hasattr(generator, "bit_generator"):
+            generator.bit_generator.state = type(generator.bit_generator)(own_seed).state
+        else:
+            getattr(generator, "manual_seed", generator.seed)(own_seed)
     random.seed(seed)
     numpy = sys.modules["numpy"]
     numpy.random.seed(seed % 2**32)
@@ -326,12 +356,12 @@ class Server:
     def call(self, function: Callable[..., Any], request: Json) -> list[Json]:
         by_position = [it for it in inspect.signature(function).parameters.values() if it.kind == it.POSITIONAL_ONLY]
         while True:
-            generators = [name in sys.modules for name in GENERATORS]
+            generators = count_generators()
             named = {name: self.argument(given) for name, given in request["arguments"].items()}
             seed_generators(request["seed"])
             result = function(*[named.pop(it.name, it.default) for it in by_position], **named)
             # A generator that the function itself imported had no seed yet.
-            if generators == [name in sys.modules for name in GENERATORS]:
+            if generators == count_generators():
                 break
         arrays, offset = [], 0
         for name, array in named_arrays(result):

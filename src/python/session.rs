@@ -1,9 +1,10 @@
 //! Answers a question about a function from the cache, or else from an interpreter that it starts.
 
 use super::SHELF;
-use super::dependencies::{Chain, Chains};
+use super::dependencies::{Chain, Chains, Read};
 use super::interpreter::{self, Answer, Argument, Interpreter, Request, SERVER};
-use crate::manifest::project::Project;
+use crate::data::dump;
+use crate::manifest::project::{Project, shown};
 use crate::manifest::python::Call;
 use crate::os::Bytes;
 use crate::outcome::Stop;
@@ -76,9 +77,9 @@ impl Session {
         self.used.clear();
     }
 
-    /// The user's files on which the case's answers, or its errors, depend.
-    pub fn users_files(&self) -> Vec<PathBuf> {
-        self.used.iter().flat_map(|&chain| self.run.chains.users_files(chain)).cloned().collect()
+    /// The user's files and folders on which the case's answers, or its errors, depend.
+    pub fn users_reads(&self) -> impl Iterator<Item = &Read> {
+        self.used.iter().flat_map(|&chain| self.run.chains.users_reads(chain))
     }
 
     /// What the function returns for `arguments`, or with none, what its parameters are.
@@ -140,6 +141,13 @@ impl Session {
         let request = Request { file: &call.file, root, function: &call.function, forget, seed, arguments };
         let reply =
             interpreter.ask(&request).map_err(|how| call.problem(format!("Python {how}{}", interpreter.printed())))?;
+
+        // `--dump` spares the files that manifests name, but cannot know beforehand what a function will open.
+        let reads = reply.shared.iter().chain(&reply.folder).chain(&reply.own);
+        if let Some(path) = reads.filter_map(Read::users_path).find(|path| dump::is_replaceable(path)) {
+            let advice = "which the next `--dump` would replace; read a copy of it outside the dump's folder";
+            return Err(call.problem(format!("it reads {}, {advice}", shown(path))).into());
+        }
 
         let own = folder.files.entry(call.file.clone()).or_default();
         *shared = chains.extend(*shared, reply.shared);

@@ -3,7 +3,7 @@
 use super::{Planned, Settings};
 use crate::manifest::Denial;
 use crate::manifest::case::Xfail;
-use crate::outcome::{Checked, Failure, Outcome, Reason, Status};
+use crate::outcome::{Checked, Failure, Outcome, Reason, SANITIZED_INSTEAD, Status};
 
 /// What happened to a case on one device.
 pub struct Observed {
@@ -52,10 +52,8 @@ pub fn settle(case: &Planned, device: Option<String>, observed: Observed, settin
         (None, Some(device)) if !timed_out_in_host_work => apply_xfail(&mut outcome, &case.xfail, device, settings),
         _ => {}
     }
-    let mut denied = [&settings.deny[..], &case.file.project.deny].concat();
-    // A sanitizer has checked the case in the checker's place.
-    denied.retain(|denial| *denial != Denial::Unchecked || !settings.options.sanitized);
-    deny(&mut outcome, &denied);
+    deny(&mut outcome, &settings.deny);
+    deny(&mut outcome, &case.file.project.deny);
     case.label(outcome, device)
 }
 
@@ -83,6 +81,19 @@ fn apply_findings(outcome: &mut Outcome) {
     }
 }
 
+/// Whether a fault that the checker finds can by itself make a case `fail` so on its device.
+fn leads_to(finding: Reason, failure: Reason) -> bool {
+    use Reason::*;
+    match failure {
+        Mismatch | SnapshotChanged | Unstable | Sanitizer => true,
+        Unwritten => matches!(finding, Uninitialized | OutOfBounds | Barrier),
+        InputModified => finding == OutOfBounds,
+        Crash => matches!(finding, OutOfBounds | Misaligned | Barrier),
+        Timeout => finding == Barrier,
+        _ => false,
+    }
+}
+
 fn apply_xfail(outcome: &mut Outcome, xfails: &[Xfail], device: &str, settings: &Settings) {
     let is_wholly_checked = outcome.checked == Some(Checked::All);
     // A pass contradicts an `xfail` only if this run looked for what it names.
@@ -103,11 +114,19 @@ fn apply_xfail(outcome: &mut Outcome, xfails: &[Xfail], device: &str, settings: 
             }
         }
         (Status::Fail, Some(reason)) => {
-            // An `xfail` that names a finding also covers the wrong result that it causes on some devices.
-            let names_cause = |xfail: &Xfail| {
-                xfail.reason.is_some() && outcome.findings.iter().any(|found| xfail.excuses(device, found.reason))
+            let is_excused = |reason| xfails.iter().any(|xfail| xfail.excuses(device, reason));
+            let covers = |xfail: &&Xfail| match xfail.reason.filter(|named| Reason::FINDINGS.contains(named)) {
+                None => xfail.excuses(device, reason),
+                // It also covers what its finding leads to on some devices, but no finding of another kind.
+                Some(named) => {
+                    let is_cause =
+                        outcome.findings.iter().any(|found| found.reason == named) && leads_to(named, reason);
+                    xfail.applies_to(device)
+                        && (named == reason || is_cause)
+                        && outcome.findings.iter().all(|found| is_excused(found.reason))
+                }
             };
-            if let Some(xfail) = xfails.iter().find(|xfail| xfail.excuses(device, reason) || names_cause(xfail)) {
+            if let Some(xfail) = xfails.iter().find(covers) {
                 outcome.status = Status::Xfail;
                 outcome.message = format!("{}\n{}", xfail.why, outcome.message);
             } else if xfails.iter().any(|xfail| xfail.reason.is_none() && xfail.applies_to(device)) {
@@ -128,7 +147,7 @@ pub fn deny(outcome: &mut Outcome, denied: &[Denial]) {
                 outcome.not_run.iter().map(|(api, why)| format!("it did not run on {api}: {why}")).collect()
             }
             Denial::Warning => outcome.warnings.clone(),
-            Denial::Unchecked => Vec::from_iter(outcome.unchecked.clone()),
+            Denial::Unchecked => Vec::from_iter(outcome.unchecked.clone().filter(|why| why != SANITIZED_INSTEAD)),
         };
         if !found.is_empty() {
             fail(outcome, Reason::Denied, format!("`{denial}` is denied: {}", found.join("\n")));
@@ -143,6 +162,7 @@ fn fail(outcome: &mut Outcome, reason: Reason, message: String) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::outcome::Finding;
     use crate::runner::plan::tests::planned;
     use {Reason::*, Status::*};
 
@@ -213,6 +233,29 @@ mod tests {
         ];
         for (behaviour, keys, observed, want) in rows {
             assert_eq!(verdict(Some(keys), observed, &Settings::default()), want, "{behaviour}");
+        }
+    }
+
+    #[test]
+    fn an_xfail_for_a_finding_covers_its_effects_and_no_other_fault() {
+        // What the `xfail` names, what the device showed, and what the checker found.
+        let rows: [(&str, Option<Reason>, &[Reason], Status); 8] = [
+            ("race", None, &[Race], Xfail),
+            ("race", Some(Mismatch), &[Race], Xfail),
+            ("race", Some(Crash), &[Race], Fail),
+            ("race", Some(OutOfBounds), &[Race], Fail),
+            ("race", None, &[Race, OutOfBounds], Fail),
+            ("race", Some(Mismatch), &[], Fail),
+            ("out-of-bounds", Some(Crash), &[OutOfBounds], Xfail),
+            ("mismatch", Some(Mismatch), &[Race], Xfail),
+        ];
+        for (named, shown, found, want) in rows {
+            let mut observed = shown.map_or_else(passed, failed);
+            let finding =
+                |&reason| Finding { reason, message: String::new(), location: None, buffer: None, index: None };
+            observed.outcome.findings = found.iter().map(finding).collect();
+            let got = verdict(Some(&format!("reason = '{named}',")), observed, &Settings::default()).0;
+            assert_eq!(got, want, "{named} {shown:?} {found:?}");
         }
     }
 

@@ -6,10 +6,11 @@ use super::protocol::{
     Channel, Compilation, Job, NO_PHASE, Reply, Request, Role, Summons, WORKER_VARIABLE, take_output,
 };
 use crate::backend::{self, Backend, Device};
+use crate::compile::Origins;
 use crate::compile::cuda::Recipe;
-use crate::execute::{Options, execute, is_dumped};
-use crate::manifest::project::shown;
-use crate::manifest::{CheckerMode, Document};
+use crate::execute::{Options, execute};
+use crate::manifest::case::Code;
+use crate::manifest::{Case, CheckerMode, Document};
 use crate::os;
 use crate::outcome::{Failure, Outcome, Phase, Reason, Status};
 use crate::python::Python;
@@ -152,19 +153,12 @@ fn run(
             .map_err(|problems| Box::new(Outcome::new(Status::Invalid, document.file.render(&problems)))),
         false => python.resolve(document, index, device.api, device.sizes, options.run, &|| enter(Phase::Python)),
     };
-    let python_files = python.files_read();
-    // `--dump` spares the files that manifests name, but cannot know beforehand what a function will open.
-    let mut outcome = match (case, python_files.iter().find(|path| is_dumped(path))) {
-        (Err(outcome), _) => *outcome,
-        (Ok(_), Some(dump)) => {
-            let (manifest, dump) = (&document.file.shown, shown(dump));
-            let why = "which the next `--dump` would replace; copy it to another folder";
-            Outcome::new(Status::Invalid, format!("error: {manifest}: Python reads {dump}, {why}"))
-        }
-        (Ok(case), None) => execute(case, backend, device, options, enter),
-    };
+    let is_made = |case: &&Case| options.is_watched && matches!(case.kernel.code, Code::Made(_));
+    let made = case.as_ref().ok().filter(is_made).map(|case| case.kernel.clone());
+    let mut outcome = case.map_or_else(|outcome| *outcome, |case| execute(case, backend, device, options, enter));
     if options.is_watched {
-        outcome.python_files = python_files;
+        outcome.files_read = python.paths_read();
+        outcome.files_read.extend(made.iter().flat_map(|kernel| Origins::of(kernel).files));
     }
     outcome.warnings.extend(document.warnings(index));
     outcome.timing.iter_mut().for_each(|timing| timing.matrix = document.axes(index));

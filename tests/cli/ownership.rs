@@ -38,7 +38,12 @@ fn a_dump_does_not_replace_a_file_that_a_case_reads() {
     project.edit("kernels/k.cl", "2 *", "3 *").kerncase("run --dump cases/dump").exits(2).says("could replace");
     project.write("cases/b.toml", doubling("4", EXPECT_DOUBLE));
     project.kerncase("run b --dump cases/dump").exits(2).says("could replace");
-    project.kerncase("run --dump elsewhere").exits(1);
+    project
+        .edit("cases/a.toml", "[kernel]", "[kernal]")
+        .kerncase("run b --dump cases/dump")
+        .exits(2)
+        .says("could replace");
+    project.edit("cases/a.toml", "[kernal]", "[kernel]").kerncase("run --dump elsewhere").exits(1);
     assert_eq!(fs::read(project.path(&format!("cases/{actual}"))).unwrap(), before);
 }
 

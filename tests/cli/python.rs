@@ -70,8 +70,12 @@ fn a_function_reads_only_a_copy_of_a_dump() {
     let project = with_reference(&doubling("4", "expect = '2 * x[i]'"), code);
     project.kerncase("run --dump gold").exits(0);
     project.write("cases/a.toml", expecting("gold")).kerncase("run").exits(2).says("`--dump` would replace");
-    Ran::of(project.program("sh").args(["-ec", "mv gold/a/*/y.actual.npy gold"])).exits(0);
+    project.write("kernels/other.py", "def twice(x):\n    return 2 * x");
+    project.write("cases/b.toml", expecting("twice").replace("ref.py", "other.py"));
+    project.kerncase("run -j 1").exits(2).says("1 passed");
+    Ran::of(project.program("sh").args(["-ec", "mv gold old; mkdir gold; mv old gold"])).exits(0);
     project.kerncase("run --dump dump").exits(0);
+    project.kerncase("run --dump gold/old").exits(2).says("moved or copied");
 }
 
 #[test]
@@ -86,6 +90,65 @@ fn the_environment_that_holds_kerncase_serves_if_it_has_numpy() {
     run().exits(0);
     project.write("env/bin/python3", "#!/bin/sh\nexec python3 -S \"$@\"").write("cases/a.toml", expecting("other"));
     run().exits(1).says("-m pip install numpy");
+}
+
+#[test]
+fn a_module_that_was_missing_is_noticed_when_it_comes() {
+    let code = "try:\n    from settings import FACTOR\nexcept ImportError:\n    FACTOR = 2\ndef twice(x):\n    return FACTOR * x";
+    for file in ["kernels/settings.py", "settings/__init__.py"] {
+        let project = with_reference(&expecting("twice"), code);
+        project.kerncase("run").exits(0);
+        project.write(file, "FACTOR = 3").kerncase("run").exits(1).says("mismatch");
+    }
+}
+
+#[test]
+fn a_check_is_not_reused_once_a_result_has_another_shape() {
+    let manifest = "[kernel]
+        opencl = 'kernel void k(global int *x, global int *y) { int i = get_global_id(0), next = x[i + 1]; y[i] = 1; }'
+        [buffers]
+        x = { type = 'i32', shape = 4, intent = 'in', init = 1 }
+        y = { type = 'i32', intent = 'out', expect = { python = 'ref.py:ones' } }
+        [launch]\nentry = 'k'\nglobal = 'len(y)'\nlocal = 1";
+    let project = with_reference(manifest, "def ones():\n    return [1] * 3");
+    project.kerncase("run").exits(0);
+    project.edit("kernels/ref.py", "* 3", "* 4").kerncase("run").exits(1).says("out-of-bounds");
+}
+
+/// Its kernel doubles what the function `numbers` returns, and has snapshots.
+fn with_python_input(code: &str) -> Project {
+    let manifest = "[matrix]\nn = [4, 8]\n[kernel]\nsource = 'k.cl'
+        [buffers]\nx = { type = 'i32', shape = 'n', intent = 'inout', init = { python = 'ref.py:numbers' } }
+        [launch]\nentry = 'k'\nglobal = 'n'";
+    let project = with_reference(manifest, code);
+    project.write("kernels/k.cl", "kernel void k(global int *x) { x[get_global_id(0)] *= 2; }");
+    project
+}
+
+#[test]
+fn an_input_does_not_depend_on_the_cases_before_it() {
+    let project = with_python_input(
+        "import random\nrng, old, plain = np.random.default_rng(1), np.random.RandomState(), random.Random()
+def numbers(n):
+    import late
+    return rng.integers(1, 999, n) + old.randint(999) + plain.randrange(999) + late.rng.integers(999)",
+    );
+    project.write("kernels/late.py", "import numpy\nrng = numpy.random.default_rng()").kerncase("run -j 1").exits(1);
+    project.kerncase("accept").exits(0);
+    Ran::of(project.command("run -k n=8").env("KERNCASE_CACHE_DIR", project.path("empty"))).exits(0);
+}
+
+#[test]
+fn results_of_files_that_have_since_been_saved_never_become_snapshots() {
+    let project = with_python_input("import helper\ndef numbers(n):\n    return np.arange(n) + helper.FIRST");
+    project.write("kernels/helper.py", "FIRST = 1").kerncase("run").exits(1);
+    project.write("kernels/helper.py", "FIRST = 2").kerncase("accept").exits(2).says("helper.py has changed");
+
+    // The second case saves the kernel, which the run has read for the first.
+    let saves = "def numbers(n):\n    if n == 8: os.system('echo >> $SAVED')\n    return np.arange(n) + 1";
+    let project = with_python_input(saves);
+    Ran::of(project.command("run -j 1").env("SAVED", "k.cl")).exits(1).says("saved during the run");
+    assert_eq!(project.files("snapshots"), ["a/[n=4]@x.snap.new"]);
 }
 
 #[test]

@@ -158,7 +158,9 @@ fn the_sanitizer_finds_what_right_values_hide() {
     sanitize().exits(1).says("data race").says("cases/a.toml:9: out[i] = tile[i / 2];");
     project.edit("cases/a.toml", "/* barrier */", "barrier(CLK_LOCAL_MEM_FENCE);");
     sanitize().exits(0);
-    project.kerncase("run --api opencl --sanitize --deny unchecked").exits(0);
+    let results =
+        project.kerncase("run --api opencl --sanitize --deny unchecked --shard 1/1 --format json").exits(0).stdout;
+    project.write("results.json", results).kerncase("merge results.json --deny unchecked").exits(0);
     project.edit(
         "cases/a.toml",
         "tile[i / 2];\n}'''\ncuda",

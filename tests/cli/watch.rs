@@ -130,3 +130,20 @@ fn a_python_function_is_followed_to_its_helpers() {
         while round() != [verdict] {}
     }
 }
+
+#[test]
+fn what_only_a_run_shows_is_followed_too() {
+    let project = project_with(&doubling("4", "expect = { python = 'ref.py:scaled' }"));
+    project.write("kernels/ref.py", "import os\ndef scaled(x): return len(os.listdir('../data')) * x");
+    project.write("data/one", "").write("data/two", "").write("kernels/two.h", "#define TWO 2");
+    project
+        .write("cases/k.in", format!("#include \"two.h\"\n{}", project.read("kernels/k.cl").replace("2 *", "TWO *")));
+    let make = "make = { run = ['cp', 'k.in', '{out}'], output = 'cl' }";
+    project.write("cases/made.toml", doubling("4", EXPECT_DOUBLE).replace("source = \"k.cl\"", make));
+    let (_watcher, round) = watch(&project, "");
+    assert_eq!(round(), ["a pass", "made pass"]);
+    project.write("kernels/two.h", "#define TWO 3");
+    while round() != ["made fail"] {}
+    std::fs::remove_file(project.path("data/two")).unwrap();
+    while round() != ["a fail"] {}
+}

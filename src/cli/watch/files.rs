@@ -29,23 +29,34 @@ fn stamp(path: &Path) -> Option<Stamp> {
     Some(Stamp { inode: it.ino(), len: it.len(), times: [it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()] })
 }
 
-/// Files as they were when last looked at.
+/// A folder goes by the names in it, since writing a report there changes its times.
+#[derive(PartialEq)]
+enum Seen {
+    File(Option<Stamp>),
+    Folder(Listing),
+}
+
+fn look(path: &Path) -> Seen {
+    if path.is_dir() { Seen::Folder(files_in(path)) } else { Seen::File(stamp(path)) }
+}
+
+/// Files and folders as they were when last looked at.
 #[derive(Default)]
-pub struct Stamps(HashMap<PathBuf, Option<Stamp>>);
+pub struct Stamps(HashMap<PathBuf, Seen>);
 
 impl Stamps {
-    /// Starts to follow a file, which need not exist.
+    /// Starts to follow a path, which need not exist.
     pub fn follow(&mut self, path: &Path) {
         if !self.0.contains_key(path) {
-            self.0.insert(path.to_owned(), stamp(path));
+            self.0.insert(path.to_owned(), look(path));
         }
     }
 
-    /// Looks at every file again, and returns those that differ.
+    /// Looks at every path again, and returns those that differ.
     pub fn changed(&mut self) -> HashSet<PathBuf> {
         let mut changed = HashSet::new();
         for (path, old) in &mut self.0 {
-            let new = stamp(path);
+            let new = look(path);
             if *old != new {
                 *old = new;
                 changed.insert(path.clone());

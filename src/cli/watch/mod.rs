@@ -83,15 +83,15 @@ impl Watched {
         self.cases.values().any(Result::is_err)
     }
 
-    fn python_has_read(&self, id: &str, files: &HashSet<PathBuf>) -> bool {
-        self.outcomes.get(id).into_iter().flatten().flat_map(|it| &it.python_files).any(|file| files.contains(file))
+    fn has_read(&self, id: &str, files: &HashSet<PathBuf>) -> bool {
+        self.outcomes.get(id).into_iter().flatten().flat_map(|it| &it.files_read).any(|file| files.contains(file))
     }
 
     /// It did not build, or its Python function raised an exception, as it does for a missing module.
     fn may_lack_a_file(&self, id: &str) -> bool {
         self.outcomes.get(id).into_iter().flatten().any(|it| {
             (it.is_bad() && it.reason == Some(Reason::Build))
-                || (it.status == Status::Invalid && !it.python_files.is_empty())
+                || (it.status == Status::Invalid && !it.files_read.is_empty())
         })
     }
 }
@@ -104,10 +104,10 @@ impl Watch<'_> {
     fn remember(&mut self, outcomes: Vec<Outcome>) {
         let mut by_case = HashMap::<(PathBuf, String), Vec<Outcome>>::new();
         for outcome in outcomes {
-            // Only a run shows which helpers and data a Python function reads.
+            // Only a run shows what a Python function reads, and the headers of a source that a command makes.
             let watched = self.manifests.entry(manifest_of(&outcome)).or_default();
             let new_files: Vec<&PathBuf> =
-                outcome.python_files.iter().filter(|&file| watched.inputs.insert(file.clone())).collect();
+                outcome.files_read.iter().filter(|&file| watched.inputs.insert(file.clone())).collect();
             new_files.into_iter().for_each(|file| self.follow(file));
             by_case.entry((manifest_of(&outcome), outcome.id.clone())).or_default().push(outcome);
         }
@@ -141,6 +141,9 @@ impl Watch<'_> {
 
     fn follow(&mut self, file: &Path) {
         self.stamps.follow(file);
+        if file.is_dir() {
+            self.folders.follow(file);
+        }
         // A link may be replaced in its own folder, or its target in another.
         for path in [file, &file.canonicalize().unwrap_or_default()] {
             path.parent().into_iter().for_each(|folder| self.folders.follow(folder));
@@ -223,7 +226,7 @@ impl Watch<'_> {
         plan.cases.retain(|case| {
             !is_as_before(&case.file.path, &case.id)
                 || case.inputs.iter().any(|input| changed.contains(input))
-                || self.manifests[&case.file.path].python_has_read(&case.id, &changed)
+                || self.manifests[&case.file.path].has_read(&case.id, &changed)
                 || (has_new_file && self.manifests[&case.file.path].may_lack_a_file(&case.id))
         });
         plan

@@ -14,8 +14,9 @@ pub fn of_report(code: u128, case: &Case, launches: &[Launch], device: &Device, 
     let mut digest = Xxh3Default::new();
     let sizes = &device.sizes;
     ("check", code, is_full, sizes.units, sizes.max_group, sizes.local_bytes).hash(&mut digest);
-    // The manifest's text and the case's id decide every argument, and all contents but those below.
-    (of_manifest(&case.file), &case.suffix).hash(&mut digest);
+    // These decide every argument, and all contents but those below. A shape may come from a file or from Python.
+    (of_manifest(&case.file), &case.file.overrides, &case.suffix).hash(&mut digest);
+    case.arrays.iter().for_each(|array| (array.scalar, &array.shape).hash(&mut digest));
     launches.iter().for_each(|launch| launch.local.hash(&mut digest));
     for source in case.arrays.iter().filter_map(|array| array.init.as_ref()) {
         match source {

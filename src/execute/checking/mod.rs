@@ -11,7 +11,7 @@ use crate::compile::relabel;
 use crate::contents::Inputs;
 use crate::manifest::case::Launch;
 use crate::manifest::{Case, CheckerMode};
-use crate::outcome::{Checked, Finding, Outcome, Phase};
+use crate::outcome::{Checked, Finding, Outcome, Phase, SANITIZED_INSTEAD};
 use code::CheckedCode;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -134,6 +134,7 @@ impl<'a> Request<'a> {
         let Self { inputs, launches, cancel } = self;
         let case = inputs.case;
         let is_full = match options.checker_mode(case) {
+            CheckerMode::Off if options.sanitized => return Err(SANITIZED_INSTEAD.into()),
             CheckerMode::Off => return Err("the checker is off".into()),
             mode => mode == CheckerMode::Full,
         };

@@ -3,6 +3,7 @@
 use super::identity::Identity;
 use super::program::Code;
 use crate::data::zst;
+use crate::runner::discover;
 use crate::snapshot;
 use anyhow::{Context, Result, bail};
 use std::collections::HashMap;
@@ -77,7 +78,8 @@ fn free_place(stem: &str, digest: u64, place: impl Fn(&str) -> PathBuf) -> PathB
 
 impl Project {
     pub fn open(root: &Path) -> Result<Self> {
-        let root = root.canonicalize().or_else(|_| std::path::absolute(root))?;
+        let root = discover::absolute(root);
+        let root = root.canonicalize().unwrap_or(root);
         let mut project = Self { root, imported: HashMap::new(), kernels: HashMap::new(), made: Vec::new() };
         for entry in files_under(project.cases()).filter(|entry| entry.path().extension() == Some("toml".as_ref())) {
             let mut opening = Vec::new();

@@ -93,7 +93,7 @@ pub fn main(Args { select, timing, reporting }: &Args) -> Result<Exit> {
     settings.options.bench = Some(BenchOptions { budget: timing.budget, flush_cache: timing.flush_cache });
     (settings.options.update, settings.options.pictures) = (Update::Nothing, reporting.reports.html.is_some());
     let root = plan.cases.first().map_or_else(discover::current_project, |case| case.file.project.root.clone());
-    let folder = timing.baselines.clone().unwrap_or(root.join("baselines"));
+    let folder = timing.baselines.as_deref().map(discover::absolute).unwrap_or(root.join("baselines"));
 
     let assignment = runner.assign(&plan, &settings);
     let mut baselines = IndexMap::new();

@@ -1,7 +1,6 @@
-//! Takes a folder for `--dump`, unless a dump there could replace a file that is not its own.
+//! Refuses a folder for `--dump` in which one dump could replace another case's, or a file that a manifest names.
 
 use crate::data::dump;
-use crate::manifest::project::shown;
 use crate::runner::{Plan, Selection, discover};
 use anyhow::{Result, bail};
 use std::collections::{BTreeSet, HashSet};
@@ -9,19 +8,11 @@ use std::path::{Path, PathBuf};
 
 const ELSEWHERE: &str = "dump into another folder";
 
-pub fn take(folder: &Path, plan: &Plan) -> Result<()> {
+pub fn check(folder: &Path, plan: &Plan) -> Result<()> {
     if let Some((one, other)) = plan.shared_id() {
         bail!("{} and {} both have the id `{}`; dump them apart", one.file.shown, other.file.shown, one.id);
     }
-    if let Ok(folder) = folder.canonicalize() {
-        if dump::is_original(&folder) == Some(false) {
-            bail!("{} holds dumps that were moved or copied there; remove it, or {ELSEWHERE}", shown(&folder));
-        }
-        refuse_inputs_in(&folder, plan)?;
-    }
-    // If the folder cannot be written, each case says so.
-    let _ = dump::mark(folder);
-    Ok(())
+    discover::absolute(folder).canonicalize().map_or(Ok(()), |folder| refuse_inputs_in(&folder, plan))
 }
 
 /// The cases that are not selected count too.

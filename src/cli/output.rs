@@ -3,6 +3,7 @@
 use crate::cache::write_atomically;
 use crate::outcome::{Failure, Outcome, Reason};
 use crate::report;
+use crate::runner::discover;
 use anyhow::{Context, Result, ensure};
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -26,7 +27,8 @@ impl Reports {
         let mut taken = HashSet::new();
         for path in self.html.as_deref().into_iter().chain(self.junit.as_deref()).chain(plot) {
             let shown = path.display();
-            let is_free = is_stream(path) || is_replaceable(path).with_context(|| format!("cannot write {shown}"))?;
+            let is_free = is_stream(path)
+                || is_replaceable(&link_target(path)).with_context(|| format!("cannot write {shown}"))?;
             ensure!(is_free, "{shown} exists and is no report of kerncase; name another file, or delete it first");
             ensure!(is_stream(path) || taken.insert(link_target(path)), "{shown} is named for two reports");
         }
@@ -76,8 +78,9 @@ fn is_replaceable(path: &Path) -> io::Result<bool> {
 fn link_target(path: &Path) -> PathBuf {
     const MOST_LINKS: usize = 40;
     let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
-    let last = std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS).last().unwrap_or_default();
-    last.canonicalize().or_else(|_| std::path::absolute(&last)).unwrap_or(last)
+    let last =
+        std::iter::successors(Some(discover::absolute(path)), follow).take(MOST_LINKS).last().unwrap_or_default();
+    last.canonicalize().unwrap_or_else(|_| discover::absolute(&last))
 }
 
 /// Replaces a file in one step, and keeps its permissions and the links to it.
@@ -86,7 +89,8 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
         if is_stream(path) {
             return File::options().append(true).open(path)?.write_all(text.as_bytes());
         }
-        let (target, old) = (link_target(path), path.metadata());
+        let target = link_target(path);
+        let old = target.metadata();
         write_atomically(&target, text.as_bytes())?;
         old.map_or(Ok(()), |old| fs::set_permissions(&target, old.permissions()))
     };

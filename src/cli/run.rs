@@ -155,7 +155,7 @@ impl Args {
 
     /// Runs the cases and prints their outcomes.
     pub fn run(&self, runner: &Runner, plan: &Plan, shard: Option<ShardMark>) -> Result<Vec<Outcome>> {
-        self.reporting.dump.iter().try_for_each(|folder| dump_folder::take(folder, plan))?;
+        self.reporting.dump.iter().try_for_each(|folder| dump_folder::check(folder, plan))?;
         let settings = self.settings();
         let assignment = runner.assign(plan, &settings);
         if let Some(why) = assignment.broken.as_ref().filter(|_| self.running.sanitize) {

@@ -21,7 +21,7 @@ impl Norms {
     /// Leaves out the pairs that are not checked or not finite. The first is at `start`.
     pub fn of(rule: &Rule, scalar: Scalar, start: usize, pairs: Pairs) -> Self {
         match (rule.nmse, pairs.checked) {
-            (Some(_), _) => Self::exactly(scalar, start, pairs),
+            (Some(_), _) => Self::exactly(rule.ftz, scalar, start, pairs),
             _ if !rule.compared_as(scalar).is_float() => Self::default(),
             (None, None) => Self::quickly(pairs.got, pairs.want),
             (None, Some(checked)) => {
@@ -54,14 +54,19 @@ impl Norms {
         Self { error, signal, worst: None }
     }
 
-    fn exactly(scalar: Scalar, start: usize, Pairs { got, want, checked, .. }: Pairs) -> Self {
+    fn exactly(ftz: bool, scalar: Scalar, start: usize, Pairs { got, want, checked, .. }: Pairs) -> Self {
         let real = f64::from_bits;
         let (mut errors, mut sizes) = (Column::copy_of(got), Column::copy_of(want));
         if let Some(format) = scalar.float() {
             // As under every other bound, a correctly rounded result has no error.
             column::zip(&mut errors, want, move |got, want| {
                 let error = (real(got) - real(want)).abs();
-                if error < f64::INFINITY && real(got) != format.round(real(want)) { error.to_bits() } else { 0 }
+                let is_flushed = ftz && real(got) == 0.0 && real(want).abs() < format.least_normal();
+                if error < f64::INFINITY && real(got) != format.round(real(want)) && !is_flushed {
+                    error.to_bits()
+                } else {
+                    0
+                }
             });
             column::zip(&mut sizes, got, move |want, got| {
                 if (real(got) - real(want)).abs() < f64::INFINITY { real(want).abs().to_bits() } else { 0 }

@@ -14,6 +14,8 @@ pub struct Headers {
     pub names: IndexSet<String>,
     /// A macro or a file of options may bring in others.
     pub may_be_incomplete: bool,
+    /// No compiler lists such a file among those that it read.
+    pub has_options_file: bool,
     /// Some of the text asks for C linkage, under which a kernel's symbol does not spell its types.
     pub has_c_linkage: bool,
 }
@@ -22,7 +24,8 @@ impl Headers {
     /// Adds to `digest` the contents of each header, and where each name was and was not found.
     pub fn reached_from(text: &[u8], kernel: &Kernel, digest: &mut impl Hasher) -> Self {
         let reads_options = |option: &String| ["@", "--options-file", "-optf"].iter().any(|it| option.starts_with(it));
-        let mut headers = Self { may_be_incomplete: kernel.options.iter().any(reads_options), ..Self::default() };
+        let has_options_file = kernel.options.iter().any(reads_options);
+        let mut headers = Self { may_be_incomplete: has_options_file, has_options_file, ..Self::default() };
         headers.scan(text, None, kernel, digest);
         let mut next = 0;
         while let Some(header) = headers.files.get_index(next).cloned() {

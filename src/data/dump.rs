@@ -2,7 +2,7 @@
 
 use crate::cache::write_atomically;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 /// A file is named `<array>.<role>.npy`.
@@ -15,18 +15,25 @@ pub fn has_dump_name(path: &Path) -> bool {
     ROLES.iter().any(|role| path.to_string_lossy().ends_with(&format!(".{role}.npy")))
 }
 
-/// Whether the dumps in a folder were written right there. Absent if it has no mark.
-pub fn is_original(real_folder: &Path) -> Option<bool> {
-    fs::read(real_folder.join(MARK)).ok().map(|path| path == real_folder.as_os_str().as_bytes())
+/// Whether the dumps in the folder of one case were written right there.
+fn is_original(folder: &Path) -> bool {
+    let marked = |real: PathBuf| fs::read(real.join(MARK)).is_ok_and(|path| path == real.as_os_str().as_bytes());
+    folder.canonicalize().is_ok_and(marked)
 }
 
-pub fn mark(folder: &Path) -> io::Result<()> {
+/// Makes the folder for the dumps of one case. Any that were moved or copied there are the user's.
+pub fn take_folder(folder: &Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
+    if is_original(folder) {
+        return Ok(());
+    }
+    if fs::read_dir(folder)?.flatten().any(|entry| has_dump_name(&entry.path())) {
+        return Err(io::Error::other("its dumps may have been moved or copied there; remove them, or dump elsewhere"));
+    }
     write_atomically(&folder.join(MARK), folder.canonicalize()?.as_os_str().as_bytes())
 }
 
 /// Whether the file lies where `--dump` has put it.
 pub fn is_replaceable(path: &Path) -> bool {
-    let is_in_original = |path: &Path| path.ancestors().skip(1).find_map(is_original) == Some(true);
-    path.canonicalize().is_ok_and(|path| has_dump_name(&path) && is_in_original(&path))
+    path.canonicalize().is_ok_and(|path| has_dump_name(&path) && path.parent().is_some_and(is_original))
 }

@@ -2,7 +2,7 @@
 
 use super::passes::Passes;
 use crate::cache;
-use crate::data::dump::ROLES;
+use crate::data::dump::{ROLES, take_folder};
 use crate::data::file::DataFile;
 use crate::data::npy;
 use crate::judge::Held;
@@ -10,7 +10,6 @@ use crate::manifest::Case;
 use crate::manifest::case::Array;
 use crate::outcome::Stop;
 use crate::snapshot::stem;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Where `--dump` puts a case's files, which are named `<array>.<input|actual|expected>.npy`.
@@ -37,7 +36,7 @@ pub fn write(root: &Path, device: &str, passes: &mut Passes) -> Result<(), Stop>
     let (inputs, case) = (passes.inputs, passes.inputs.case);
     let folder = dump_folder(root, case, device);
     let cannot = |error| Stop::Error(format!("cannot write to {}: {error}", folder.display()));
-    fs::create_dir_all(&folder).map_err(cannot)?;
+    take_folder(&folder).map_err(cannot)?;
     let mut actual = vec![None; case.arrays.len()];
     for field in case.fields() {
         actual[field.array] = Some(passes.judge.fetch(&mut passes.buffers, field.array)?);

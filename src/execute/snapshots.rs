@@ -17,6 +17,7 @@ use std::cell::OnceCell;
 use std::hash::Hash;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// An output that is snapshot-tested.
 struct Slot<'a> {
@@ -35,6 +36,13 @@ pub struct Snapshots<'a> {
     update: Update,
     slots: Vec<Slot<'a>>,
     origin: OnceCell<Origin>,
+    /// From before the launches.
+    data_saved: Vec<Option<SystemTime>>,
+}
+
+fn times_saved(case: &Case) -> Vec<Option<SystemTime>> {
+    let files = case.data_files().filter(|_| !case.snapshots.is_empty());
+    files.map(|file| file.metadata().ok()?.modified().ok()).collect()
 }
 
 impl<'a> Snapshots<'a> {
@@ -58,7 +66,7 @@ impl<'a> Snapshots<'a> {
         // The results of a kernel that is known to be wrong are not worth proposing.
         let is_known_wrong = case.xfail.iter().any(|xfail| xfail.applies_to(&device.label()));
         let update = if is_known_wrong { Update::Nothing } else { options.update };
-        Self { case, device, run: options.run, update, slots, origin: OnceCell::new() }
+        Self { case, device, run: options.run, update, slots, origin: OnceCell::new(), data_saved: times_saved(case) }
     }
 
     /// Takes in the first pass, and returns the results that would be new snapshots. Later passes are held to them.
@@ -109,6 +117,7 @@ impl<'a> Snapshots<'a> {
     fn are_results_current(&self) -> bool {
         Unit::read(&self.case.kernel, self.run).is_ok_and(|unit| unit.is_on_disk(&self.case.kernel, self.run))
             && self.case.read_by_python.iter().all(FileRead::is_current)
+            && times_saved(self.case) == self.data_saved
     }
 
     fn claim(&self) -> Claim {

@@ -1,9 +1,9 @@
 //! Reads an expression into the typed tree, with C's precedence, and resolves its names.
 
 use super::lex::{Lexer, Token};
-use super::tree::{Binary, FLAT_INDEX, Load, Node, Reduce, Step, Typed};
+use super::tree::{Binary, FLAT_INDEX, Load, Node, Reduce, Step, Typed, Unary};
 use super::{ArrayRef, Name, Read, Scope, functions};
-use crate::data::{Kind, Number, shape};
+use crate::data::{Kind, Number, column, shape};
 use crate::problem::{counted, unknown};
 
 const MAX_DEPTH: usize = 256;
@@ -25,6 +25,8 @@ const LEVELS: [&[&str]; 10] = [
     &["+", "-"],
     &["*", "/", "//", "%"],
 ];
+/// The levels of `==` and `<`.
+const COMPARISONS: [usize; 2] = [5, 6];
 
 type Parsed = Result<Typed, String>;
 
@@ -78,14 +80,22 @@ impl<'a> Parser<'a> {
     }
 
     fn binary(&mut self, lexer: &mut Lexer, loosest: usize) -> Parsed {
-        let mut left = self.unary(lexer)?;
+        let (mut left, mut last_level) = (self.unary(lexer)?, None);
         while let Token::Symbol(symbol) = lexer.token
             && let Some(level) = (loosest..LEVELS.len()).find(|&level| LEVELS[level].contains(&symbol))
         {
+            if last_level.replace(level) == Some(level) && COMPARISONS.contains(&level) {
+                return Err("comparisons do not chain; write `a < b && b < c`".into());
+            }
             lexer.advance()?;
             self.has_caret |= symbol == "^";
             let right = self.binary(lexer, level + 1)?;
-            if symbol == "^" && left.kind.max(right.kind) == Kind::Real {
+            let is_power = || {
+                left.kind.max(right.kind) == Kind::Real
+                    || is_power_in_comparison(&left, &right)
+                    || is_power_in_comparison(&right, &left)
+            };
+            if symbol == "^" && is_power() {
                 return Err("`^` is exclusive or, and takes integers; write `pow(a, b)` for a power".into());
             }
             left = apply(symbol, left, right);
@@ -221,7 +231,7 @@ impl<'a> Parser<'a> {
         lexer.expect(",")?;
         let variable = self.first_bound_slot() + self.bound.len();
         self.bound.push(bound.to_owned());
-        let Typed { node: body, kind } = self.inner(lexer)?;
+        let Typed { node: body, kind } = keeping_nan(op, self.inner(lexer)?);
         self.bound.pop();
         lexer.expect(")")?;
         self.reduces = true;
@@ -229,6 +239,26 @@ impl<'a> Parser<'a> {
         let reduce = Reduce { op, kind, variable, count, body, free, known: Default::default() };
         Ok(Typed { node: Node::Reduce(Box::new(reduce)), kind })
     }
+}
+
+/// A NaN among a kernel's results becomes the extreme that is looked for, lest it pass as no error at all.
+fn keeping_nan(op: Binary, term: Typed) -> Typed {
+    fn nan_to(words: &mut [u64], extreme: f64) {
+        column::map(words, move |word| if f64::from_bits(word).is_nan() { extreme.to_bits() } else { word });
+    }
+    match (op, term.kind, term.node.taint().0) {
+        (Binary::Max, Kind::Real, true) => term.unary(Unary::Map(|words| nan_to(words, f64::INFINITY)), Kind::Real),
+        (Binary::Min, Kind::Real, true) => term.unary(Unary::Map(|words| nan_to(words, -f64::INFINITY)), Kind::Real),
+        _ => term,
+    }
+}
+
+/// Whether `^` joins a comparison to a number, as it does in `error < 10^-5`.
+fn is_power_in_comparison(one: &Typed, other: &Typed) -> bool {
+    use Binary::*;
+    let Node::Chain(_, steps) = &one.node else { return false };
+    matches!(steps.last(), Some(Step::Binary(Less | LessOrEqual | Greater | GreaterOrEqual | Equal | NotEqual, ..)))
+        && other.node.constant().is_some_and(|word| word > 1)
 }
 
 fn apply(symbol: &str, left: Typed, right: Typed) -> Typed {

@@ -67,6 +67,14 @@ impl<L: Clone, T: Merge> Merge for ListOr<L, T> {
 impl Merge for Named {
     fn merge(&mut self, own: &Self) -> bool {
         let (Self::Table(base), Self::Table(own)) = (self, own) else { return false };
-        own.keys().all(|key| base.contains_key(key) || !is_kind_of_argument(key)) && base.merge(own)
+        let is_struct = !base.keys().any(|key| is_kind_of_argument(key));
+        // Only two forms can stand for a struct. Any other such key names one of its fields.
+        let is_new_kind = |(key, value): (&At<String>, &At<Named>)| match (key.as_str(), &value.value) {
+            _ if base.contains_key(key) => false,
+            ("bytes", Named::Single(Plain::Text(text))) if is_struct => hex::decode(text.replace(' ', "")).is_ok(),
+            (key, _) if is_struct => key == "struct",
+            (key, _) => is_kind_of_argument(key),
+        };
+        !own.iter().any(is_new_kind) && base.merge(own)
     }
 }

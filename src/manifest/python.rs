@@ -11,7 +11,7 @@ use super::schema::{Buffer, Manifest, Values, entries};
 use super::sources::{Destination, fits};
 use super::value::{At, Form, Plain};
 use crate::data::{Number, Scalar, shape};
-use crate::os::Bytes;
+use crate::os::{Bytes, checksum_of_names};
 use crate::problem::{Problem, Span};
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
@@ -140,7 +140,7 @@ pub(super) fn is_used_in(manifest: &Manifest) -> bool {
         || buffers.any(|(_, buffer)| has_call(buffer) || entries(&buffer.fields).any(|(_, field)| has_call(field)))
 }
 
-/// A file as a function has read it.
+/// A file or a folder as a function has read it.
 pub struct FileRead {
     pub path: PathBuf,
     /// Absent if there was no such file.
@@ -149,7 +149,7 @@ pub struct FileRead {
 
 impl FileRead {
     pub fn checksum_of(path: &Path) -> Option<u128> {
-        Bytes::open(path).ok().map(|bytes| xxhash_rust::xxh3::xxh3_128(&bytes))
+        Bytes::open(path).ok().map(|bytes| xxhash_rust::xxh3::xxh3_128(&bytes)).or_else(|| checksum_of_names(path))
     }
 
     pub fn is_current(&self) -> bool {

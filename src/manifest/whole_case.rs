@@ -42,6 +42,9 @@ pub fn check(case: &Case, span: &Span) -> Result<(), Vec<Problem>> {
         }
         problems.extend(asserts_see_results(case, &roles, check).err());
     }
+    if problems.is_empty() {
+        problems.extend(unread_outputs(case));
+    }
     problems.extend(init_order(case).err());
     problems.extend(goal_fault(case, &roles).map(|message| Problem::new(span, message)));
     if case.checks().any(|(_, check)| matches!(check.expect, Expect::SameAs(other) if roles[other].intent.is_none())) {
@@ -87,6 +90,24 @@ fn asserts_see_results(case: &Case, roles: &[Role], check: &Check) -> Checked<()
         return Err(Problem::new(&check.asserts[0].span, "no kernel could fail this, since it reads only inputs"));
     }
     Ok(())
+}
+
+/// Outputs with asserts alone, whose values nothing looks at. An `assert` that was copied may name the wrong buffer.
+fn unread_outputs(case: &Case) -> impl Iterator<Item = Problem> {
+    let mut read = vec![false; case.arrays.len()];
+    for (field, check) in case.checks() {
+        check.programs().flat_map(results_read).for_each(|array| read[array] = true);
+        read[field.array] |= !matches!(check.expect, Expect::OnlyAsserts);
+        if let Expect::SameAs(other) = check.expect {
+            read[other] = true;
+        }
+    }
+    let unread = case.buffers.iter().filter(move |buffer| !buffer.fields.iter().any(|field| read[field.array]));
+    unread.filter_map(|buffer| {
+        let assert = buffer.fields.iter().find_map(|field| field.check.as_ref()?.asserts.first())?;
+        let name = &buffer.name;
+        Some(Problem::new(&assert.span, format!("no `assert` reads `after.{name}`, so any values in it would pass")))
+    })
 }
 
 fn can_fail(field: &Field, check: &Check, roles: &[Role]) -> bool {

@@ -8,7 +8,7 @@ mod shared_byte;
 
 pub use bytes::Bytes;
 pub use capacity::available_memory;
-pub use search::{listed, matching};
+pub use search::{checksum_of_names, listed, matching};
 pub use shared_byte::SharedByte;
 
 use memmap2::{Advice, MmapMut};

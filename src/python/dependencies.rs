@@ -35,6 +35,8 @@ pub struct Read {
     /// From just before it was read.
     stamp: Stamp,
     is_installed: bool,
+    /// It was written during the call that read it, so it is no input.
+    is_scratch: bool,
     /// Of its contents. An installed file has none, and goes by its stamp.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     hash: Option<u128>,
@@ -53,13 +55,8 @@ fn stamp(path: &str) -> Stamp {
 impl Read {
     fn present_hash(&self) -> Option<u128> {
         match self.kind {
-            Kind::File => FileRead::checksum_of(Path::new(&self.name)),
+            Kind::File | Kind::Folder => FileRead::checksum_of(Path::new(&self.name)),
             Kind::Variable => env::var_os(&self.name).map(|value| xxh3_128(value.as_bytes())),
-            Kind::Folder => {
-                let names =
-                    fs::read_dir(&self.name).ok()?.flatten().map(|entry| xxh3_128(entry.file_name().as_bytes()));
-                Some(names.fold(0, u128::wrapping_add))
-            }
         }
     }
 
@@ -87,8 +84,8 @@ impl Read {
         (self.kind != Kind::Variable && !self.is_installed).then(|| Path::new(&self.name))
     }
 
-    pub fn users_file(&self) -> Option<FileRead> {
-        let path = self.users_path().filter(|_| self.kind == Kind::File)?;
+    pub fn users_input(&self) -> Option<FileRead> {
+        let path = self.users_path().filter(|_| !self.is_scratch)?;
         Some(FileRead { path: path.to_owned(), checksum: self.hash })
     }
 }

@@ -22,12 +22,15 @@ import socket
 import stat
 import sys
 import sysconfig
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 PR_SET_PDEATHSIG = 1
+# CLOCK_REALTIME_COARSE, from which files get their times.
+FILE_CLOCK = 5
 STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("platstdlib") + os.sep)
 NOT_FILES = ("/proc/", "/sys/", "/dev/")
 GENERATORS = ("torch", "cupy")
@@ -88,10 +91,13 @@ class Reads:
             shown = os.fsencode(name).decode(errors="replace")
             self.untold.append({"kind": kind, "name": shown, "stamp": found, "is_installed": is_installed(name)})
 
-    def tell(self) -> list[Json]:
+    def tell(self, started: int) -> list[Json]:
         """Leaves out a file that has come or gone since it was read: it is a library's own cache, or a temporary."""
         told, self.untold = self.untold, []
-        return [it for it in told if it["kind"] != "file" or (it["stamp"] is None) == (stamp(it["name"]) is None)]
+        for read in told:
+            now = read["now"] = stamp(read["name"]) if read["kind"] == "file" else None
+            read["is_scratch"] = now is not None and now[2] >= started and not read["name"].endswith(".py")
+        return [it for it in told if (it["stamp"] is None) == (it.pop("now") is None)]
 
 
 class Folder:
@@ -142,6 +148,7 @@ class Folder:
             module = sys.modules[name] = importlib.util.module_from_spec(spec)
             WATCHER.loading = path
             loader.exec_module(module)
+            sys.modules[name] = sys.modules.pop(name)
             self.references[path] = (module, own)
         return self.references[path]
 
@@ -264,16 +271,32 @@ class Watcher:
 WATCHER = Watcher()
 
 
-def users_generators() -> Iterator[tuple[str, Any]]:
-    """Those at the top of users' modules, with their names. Each would carry its state from one case to the next."""
+def kept_values(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    """What a module holds at its top, in its classes, and as the default arguments of its functions."""
+    for name, value in vars(module).items():
+        held = [value]
+        if inspect.isfunction(value):
+            held = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        elif inspect.isclass(value) and value.__module__ == module.__name__:
+            held = list(vars(value).values())
+        yield from ((f"{name} {nth}", it) for nth, it in enumerate(held))
+
+
+def users_generators() -> list[tuple[str, Any]]:
+    """Those that users' modules keep, with names. Each would carry its state from one case to the next."""
     numpy, torch = sys.modules["numpy"], sys.modules.get("torch")
     kinds = (random.Random, numpy.random.Generator, numpy.random.RandomState, *([torch.Generator] if torch else []))
-    for module in sorted(WATCHER.users_modules & sys.modules.keys()):
-        yield from (item for item in vars(sys.modules[module]).items() if isinstance(item[1], kinds))
+    found: dict[int, tuple[str, Any]] = {}
+    # Modules are in the order in which they finished loading, so a generator is named by the one that made it.
+    for module in (module for name, module in sys.modules.items() if name in WATCHER.users_modules):
+        for name, value in kept_values(module):
+            if isinstance(value, kinds):
+                found.setdefault(id(value), (f"{os.path.basename(module.__file__ or '')} {name}", value))
+    return list(found.values())
 
 
 def count_generators() -> int:
-    return sum(name in sys.modules for name in GENERATORS) + sum(1 for _ in users_generators())
+    return sum(name in sys.modules for name in GENERATORS) + len(users_generators())
 
 
 def seed_generators(seed: int) -> None:
@@ -390,6 +413,7 @@ class Server:
 
     def answer(self, request: Json) -> Json:
         folder, own = self.switch_to(request), Reads()
+        started = time.clock_gettime_ns(FILE_CLOCK)
         reply: Json = {"parameters": [], "takes_rest": False, "arrays": [], "error": None}
         try:
             WATCHER.is_on = True
@@ -408,7 +432,8 @@ class Server:
             reply["error"] = "it raised an exception\n" + users_traceback(error)
         WATCHER.is_on = False
         WATCHER.note_modules()
-        return {**reply, "shared": WATCHER.shared.tell(), "folder": folder.reads.tell(), "own": own.tell()}
+        reads = {"shared": WATCHER.shared, "folder": folder.reads, "own": own}
+        return {**reply, **{name: it.tell(started) for name, it in reads.items()}}
 
 
 def find_function(module: ModuleType, name: str) -> Any:

@@ -34,9 +34,17 @@ pub fn current_project() -> PathBuf {
 
 /// Without `..`, so that a manifest has one name however it is reached. Links are followed only where that needs it.
 pub fn absolute(path: &Path) -> PathBuf {
-    let resolved =
-        path.components().any(|part| part == Component::ParentDir).then(|| path.canonicalize().ok()).flatten();
-    resolved.or_else(|| std::path::absolute(path).ok()).unwrap_or(path.to_owned()).components().collect()
+    let mut resolved = PathBuf::new();
+    for part in std::path::absolute(path).unwrap_or(path.to_owned()).components() {
+        if part == Component::ParentDir {
+            // A folder that is missing may be made before the path is used.
+            resolved = resolved.canonicalize().unwrap_or(resolved);
+            resolved.pop();
+        } else {
+            resolved.push(part);
+        }
+    }
+    resolved
 }
 
 pub fn is_manifest(path: &Path) -> bool {

@@ -2,7 +2,7 @@
 
 use crate::manifest::ManifestFile;
 use crate::manifest::project::{CONFIG, without_mark};
-use crate::os::Bytes;
+use crate::os::{Bytes, checksum_of_names};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -42,6 +42,6 @@ impl Origin {
 
 /// Text is taken without its byte order mark, as a manifest is when it is read.
 fn digest_of(path: &Path) -> Option<u64> {
-    let bytes = Bytes::open(path).ok()?;
+    let Ok(bytes) = Bytes::open(path) else { return checksum_of_names(path).map(|sum| sum as u64) };
     Some(xxh3_64(str::from_utf8(&bytes).map_or(&bytes[..], |text| without_mark(text).as_bytes())))
 }

@@ -164,3 +164,13 @@ fn a_command_that_fails_or_hangs_shows_its_output_and_costs_only_its_cases() {
         assert_eq!(project.read("runs"), "ran\n");
     }
 }
+
+#[test]
+fn an_edit_to_a_file_of_options_is_never_missed() {
+    let project = Project::new();
+    let kernel = "cuda = '__global__ void k(int *y) { y[threadIdx.x] = V; }'";
+    let options = format!("options = ['--options-file', '{}']", project.path("flags").display());
+    project.write("cases/a.toml", filling(&format!("{kernel}\n{options}")));
+    project.write("flags", "-DV=1").kerncase("run --checker off").exits(0);
+    project.write("flags", "-DV=2").kerncase("run --checker off").exits(1).says("mismatch");
+}

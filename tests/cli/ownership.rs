@@ -82,3 +82,12 @@ fn cases_and_toml_may_each_be_left_out_of_a_path() {
         assert_eq!(Vec::from_iter(listed.iter().map(|case| &case["id"])), ["image/blur"], "{path}");
     }
 }
+
+#[test]
+fn a_path_through_a_missing_folder_is_guarded_like_any_other() {
+    let project = project_with(&doubling("4", EXPECT_DOUBLE));
+    let before = project.write("page.html", "mine").read("cases/a.toml");
+    project.kerncase("run --html none/../page.html").exits(2).says("is no report");
+    project.kerncase("new k.cl -o none/../cases/a.toml").exits(2).says("exists already");
+    assert_eq!([project.read("page.html"), project.read("cases/a.toml")], ["mine".into(), before]);
+}

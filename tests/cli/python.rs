@@ -75,7 +75,7 @@ fn a_function_reads_only_a_copy_of_a_dump() {
     project.kerncase("run -j 1").exits(2).says("1 passed");
     Ran::of(project.program("sh").args(["-ec", "mv gold old; mkdir gold; mv old gold"])).exits(0);
     project.kerncase("run --dump dump").exits(0);
-    project.kerncase("run --dump gold/old").exits(2).says("moved or copied");
+    project.kerncase("run --dump gold/old").exits(1).says("moved or copied");
 }
 
 #[test]
@@ -129,9 +129,10 @@ fn with_python_input(code: &str) -> Project {
 fn an_input_does_not_depend_on_the_cases_before_it() {
     let project = with_python_input(
         "import random\nrng, old, plain = np.random.default_rng(1), np.random.RandomState(), random.Random()
-def numbers(n):
+def numbers(n, _own=np.random.default_rng(0)):
     import late
-    return rng.integers(1, 999, n) + old.randint(999) + plain.randrange(999) + late.rng.integers(999)",
+    assert rng.random() != late.rng.random()
+    return rng.integers(1, 999, n) + _own.integers(999) + old.randint(999) + plain.randrange(999) + late.rng.integers(999)",
     );
     project.write("kernels/late.py", "import numpy\nrng = numpy.random.default_rng()").kerncase("run -j 1").exits(1);
     project.kerncase("accept").exits(0);
@@ -143,6 +144,17 @@ fn results_of_files_that_have_since_been_saved_never_become_snapshots() {
     let project = with_python_input("import helper\ndef numbers(n):\n    return np.arange(n) + helper.FIRST");
     project.write("kernels/helper.py", "FIRST = 1").kerncase("run").exits(1);
     project.write("kernels/helper.py", "FIRST = 2").kerncase("accept").exits(2).says("helper.py has changed");
+
+    let project = with_python_input("def numbers(n):\n    return np.arange(n) + len(os.listdir('data'))");
+    project.write("kernels/data/one", "").kerncase("run").exits(1);
+    project.write("kernels/data/two", "").kerncase("accept").exits(2).says("data has changed");
+
+    // A file that the function writes for itself is no input.
+    let scratch = "def numbers(n):\n    os.system(f'seq {n} > made')\n    return np.loadtxt('made', dtype='i4')";
+    let project = with_python_input(scratch);
+    project.kerncase("run -j 1").exits(1);
+    project.kerncase("accept").exits(0);
+    project.kerncase("run -j 1").exits(0);
 
     // The second case saves the kernel, which the run has read for the first.
     let saves = "def numbers(n):\n    if n == 8: os.system('echo >> $SAVED')\n    return np.arange(n) + 1";

@@ -159,6 +159,7 @@ impl<'a> Recipe<'a> {
         }
         let depends_on = match headers {
             _ if !self.unit.is_current(self.kernel, self.run) => Dependencies::Outdated,
+            _ if self.unit.headers.has_options_file => Dependencies::Unknown,
             Some(read) => Dependencies::Files { absent: self.unit.headers.that_would_hide(&read, self.kernel), read },
             None if self.unit.headers.may_be_incomplete => Dependencies::Unknown,
             None => Dependencies::NONE,

@@ -1,6 +1,6 @@
 //! The sums behind `nmse`: squared errors over squared expected values.
 
-use super::rule::{Pairs, Rule, integer_error};
+use super::rule::{Pairs, Rule, integer_error, is_flushed};
 use super::tally::Miss;
 use crate::data::column::{self, vectorized};
 use crate::data::{Column, Number, Scalar};
@@ -61,12 +61,9 @@ impl Norms {
             // As under every other bound, a correctly rounded result has no error.
             column::zip(&mut errors, want, move |got, want| {
                 let error = (real(got) - real(want)).abs();
-                let is_flushed = ftz && real(got) == 0.0 && real(want).abs() < format.least_normal();
-                if error < f64::INFINITY && real(got) != format.round(real(want)) && !is_flushed {
-                    error.to_bits()
-                } else {
-                    0
-                }
+                let is_right =
+                    real(got) == format.round(real(want)) || ftz && is_flushed(format, real(got), real(want));
+                if error < f64::INFINITY && !is_right { error.to_bits() } else { 0 }
             });
             column::zip(&mut sizes, got, move |want, got| {
                 if (real(got) - real(want)).abs() < f64::INFINITY { real(want).abs().to_bits() } else { 0 }

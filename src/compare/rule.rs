@@ -45,6 +45,12 @@ pub struct Pairs<'a> {
     pub checked: Option<&'a [u64]>,
 }
 
+/// Whether a zero stands for an expected subnormal, as `ftz` allows.
+#[inline(always)]
+pub(super) fn is_flushed(format: FloatFormat, got: f64, want: f64) -> bool {
+    (got == 0.0) & (want != 0.0) & (want.abs() < format.least_normal())
+}
+
 impl Rule {
     pub fn apex(scalar: Scalar) -> Option<Self> {
         let mode = match scalar {
@@ -128,7 +134,7 @@ impl Rule {
         vectorized!(for ((flag, &got), &want) in slots.iter_mut().zip(got).zip(want) {
             let (got, want, rounded) = (real(got), real(want), format.round(real(want)));
             let equal = (got == rounded) | (got.is_nan() & rounded.is_nan());
-            let flushed = ftz & (got == 0.0) & (want != 0.0) & (want.abs() < format.least_normal());
+            let flushed = ftz & is_flushed(format, got, want);
             let wrong_zero = signed_zero & (got == 0.0) & (rounded == 0.0) & (got.to_bits() != rounded.to_bits());
             *flag = (((*flag != 0) & !equal | wrong_zero) & !flushed).into();
         });

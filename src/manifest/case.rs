@@ -44,7 +44,7 @@ pub struct Case {
     pub snapshots: Vec<String>,
     /// Present while it has calls of Python functions that have not been made.
     pub python: Option<Box<Needs>>,
-    /// The user's files behind the results of those calls.
+    /// If it has snapshots, the user's files behind the results of those calls.
     pub read_by_python: Vec<FileRead>,
     /// Present until [`Case::bind_arguments`] has run, if some launch goes by name. Such a launch has no `args` so far.
     pub unbound: Option<Box<Unbound>>,

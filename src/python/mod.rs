@@ -55,7 +55,9 @@ impl Python {
             let evaluation = Evaluation::new(&mut case, &needs, &mut calls, &mut self.session);
             if needs.awaited.is_empty() {
                 evaluation.fill_in().map_err(stopped)?;
-                case.read_by_python = self.session.users_reads().filter_map(Read::users_input).collect();
+                if !case.snapshots.is_empty() {
+                    case.read_by_python = self.session.users_reads().filter_map(Read::users_input).collect();
+                }
                 return Ok(case);
             }
             shapes.extend(evaluation.find_shapes().map_err(stopped)?);

@@ -93,11 +93,14 @@ class Reads:
 
     def tell(self, started: int) -> list[Json]:
         """Leaves out a file that has come or gone since it was read: it is a library's own cache, or a temporary."""
-        told, self.untold = self.untold, []
-        for read in told:
-            now = read["now"] = stamp(read["name"]) if read["kind"] == "file" else None
-            read["is_scratch"] = now is not None and now[2] >= started and not read["name"].endswith(".py")
-        return [it for it in told if (it["stamp"] is None) == (it.pop("now") is None)]
+        told = []
+        for read in self.untold:
+            now = stamp(read["name"]) if read["kind"] == "file" else None
+            if (read["stamp"] is None) == (now is None):
+                is_scratch = now is not None and now[2] >= started and not read["name"].endswith(".py")
+                told.append({**read, "is_scratch": is_scratch})
+        self.untold = []
+        return told
 
 
 class Folder:

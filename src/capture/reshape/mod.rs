@@ -105,7 +105,7 @@ impl<'a> Outline<'a> {
                 outline.segments.push(Segment {
                     memory: nth,
                     range: start..end,
-                    scalar: declared.or(guessed).map(|scalar| scalar.name().to_owned()),
+                    scalar: declared.or(guessed),
                     stride: guessed.map_or(buffer.stride, Scalar::size),
                     fields: buffer.fields.iter().map(|field| field.member.offset).collect(),
                     is_writable: buffer.is_writable,

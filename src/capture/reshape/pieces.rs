@@ -4,7 +4,7 @@ use super::{Outline, Shape, contents_of, each_pointer};
 use crate::capture::guess;
 use crate::capture::model::{Argument, Ending, Launch, Memory, Pointer};
 use crate::data::Scalar;
-use crate::execute::probe::{BLANK, Footprint, NEEDED, OTHER_BLANK, Variation, WRITTEN};
+use crate::execute::probe::{BLANK, Footprint, NEEDED, OTHER_BLANK, Variation, WRITTEN, differences};
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -24,12 +24,7 @@ impl<'a> Flagged<'a> {
         let mut flags = footprint.flags[nth].to_vec();
         match (&memory.before, &memory.after) {
             // What the capture shows to be written is an output, even if the kernel at hand leaves it out.
-            (Some(before), Some(after)) => {
-                let blocks = before.chunks(ALIGNMENT).zip(after.chunks(ALIGNMENT)).zip(flags.chunks_mut(ALIGNMENT));
-                for ((before, after), flags) in blocks.filter(|((before, after), _)| before != after) {
-                    (0..flags.len()).filter(|&at| before[at] != after[at]).for_each(|at| flags[at] |= WRITTEN);
-                }
-            }
+            (Some(before), Some(after)) => differences(before, after).for_each(|at| flags[at] |= WRITTEN),
             (None, Some(_)) if flags.iter().all(|flags| flags & WRITTEN == 0) => flags.fill(WRITTEN),
             _ => {}
         }
@@ -136,7 +131,7 @@ impl Outline<'_> {
 
     /// The size of the values of some segments, if they agree on it.
     fn unit_of(&self, segments: &[usize]) -> usize {
-        let mut scalars = segments.iter().map(|&it| self.segments[it].scalar.as_deref().and_then(Scalar::parse));
+        let mut scalars = segments.iter().map(|&it| self.segments[it].scalar);
         scalars.next().flatten().filter(|first| scalars.all(|it| it == Some(*first))).map_or(1, Scalar::size)
     }
 
@@ -194,7 +189,7 @@ impl Outline<'_> {
             let size = segment.range.len().min(ample).max(1).next_multiple_of(segment.stride);
             let pointer = Pointer { memory: new.memories.len(), offset: 0 };
             new.pointers.insert(self.pointer_to(nth), pointer);
-            let element = self.offered[nth].as_ref().and(segment.scalar.clone());
+            let element = self.offered[nth].as_ref().and(segment.scalar).map(|scalar| scalar.name().to_owned());
             new.memories.push(Memory { size, before: Some(vec![BLANK; size].into()), element, ..Memory::default() });
         }
     }

@@ -11,6 +11,7 @@ mod selection;
 mod variation;
 
 pub use journal::was_cut_short;
+pub use rig::differences;
 pub use variation::{Variation, reals, rounding_of, typical};
 
 use super::buffers::DeviceBuffers;
@@ -51,8 +52,8 @@ pub struct Request {
 pub struct Segment {
     pub memory: usize,
     pub range: Range<usize>,
-    /// The name of its values' type, if they all have the same and it is known.
-    pub scalar: Option<String>,
+    /// Its values' type, if they all have the same and it is known.
+    pub scalar: Option<Scalar>,
     /// Bytes from one element to the next.
     pub stride: usize,
     /// Where each field of a struct starts in an element.
@@ -63,13 +64,9 @@ pub struct Segment {
 }
 
 impl Segment {
-    fn scalar(&self) -> Option<Scalar> {
-        self.scalar.as_deref().and_then(Scalar::parse)
-    }
-
     /// The bytes of one value.
     fn unit(&self) -> usize {
-        self.scalar().map_or(if self.stride.is_multiple_of(4) { 4 } else { 1 }, Scalar::size)
+        self.scalar.map_or(if self.stride.is_multiple_of(4) { 4 } else { 1 }, Scalar::size)
     }
 }
 

@@ -62,7 +62,7 @@ pub struct Rig<'a> {
     pub fatal_trials: usize,
 }
 
-pub fn hull(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+fn hull(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
     match (one.is_empty(), other.is_empty()) {
         (true, _) => other.clone(),
         (_, true) => one.clone(),
@@ -71,7 +71,7 @@ pub fn hull(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
 }
 
 /// The places at which two slices differ.
-fn differences<'a>(one: &'a [u8], other: &'a [u8]) -> impl Iterator<Item = usize> {
+pub fn differences<'a>(one: &'a [u8], other: &'a [u8]) -> impl Iterator<Item = usize> {
     let blocks = one.chunks(BLOCK).zip(other.chunks(BLOCK)).enumerate().filter(|(_, (one, other))| one != other);
     blocks.flat_map(|(nth, (one, other))| {
         (0..one.len()).filter(|&at| one[at] != other[at]).map(move |at| nth * BLOCK + at)

@@ -268,27 +268,3 @@ impl Search<'_, '_> {
         Ok(())
     }
 }
-
-impl Selection {
-    /// Those of its bytes that belong to one field of the segment's elements, with the padding behind it.
-    fn of_field(&self, segment: &Segment, field: usize) -> Option<Self> {
-        if segment.fields.len() == 1 {
-            return Some(self.clone());
-        }
-        let bytes = segment.fields[field]..segment.fields.get(field + 1).copied().unwrap_or(segment.stride);
-        self.only(|at| bytes.contains(&((at - segment.range.start) % segment.stride)))
-    }
-
-    /// Those of its bytes whose places are `wanted`, if any are.
-    fn only(&self, wanted: impl Fn(usize) -> bool) -> Option<Self> {
-        let is_chosen =
-            |at: usize| self.chosen.as_ref().is_none_or(|chosen| chosen[at - self.range.start]) && wanted(at);
-        let (first, last) =
-            (self.range.clone().find(|&at| is_chosen(at))?, self.range.clone().rfind(|&at| is_chosen(at))?);
-        Some(Self {
-            segment: self.segment,
-            range: first..last + 1,
-            chosen: Some((first..=last).map(is_chosen).collect()),
-        })
-    }
-}

@@ -66,7 +66,7 @@ impl Variation {
         if one == other {
             return Self::Steady;
         }
-        if let Some(scalar) = segment.scalar()
+        if let Some(scalar) = segment.scalar
             && let Some(rounding) = rounding_of(scalar)
         {
             let noise = errors(one, other, scalar).into_iter().fold(0.0, f64::max);
@@ -95,7 +95,7 @@ impl Variation {
         let unit = segment.unit();
         let mut wrong: Vec<bool> = got.chunks(unit).zip(want.chunks(unit)).map(|(got, want)| got != want).collect();
         // Noise that the first runs did not show must not be taken for a dependence.
-        if let Some(scalar) = segment.scalar()
+        if let Some(scalar) = segment.scalar
             && let Some(rounding) = rounding_of(scalar)
         {
             let allowed = (8.0 * noise).max(rounding / 4.0);
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn differences_between_runs_are_told_apart() {
-        let (scalar, fields) = (Some("f32".to_owned()), vec![0]);
+        let (scalar, fields) = (Some(Scalar::F32), vec![0]);
         let segment =
             Segment { memory: 0, range: 0..12, scalar, stride: 4, fields, is_writable: true, is_movable: true };
         let first: &[u8] = bytemuck::cast_slice(&[1f32, 2.0, 1e-9]);

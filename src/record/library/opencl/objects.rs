@@ -1,7 +1,7 @@
 //! What is known of the program's objects. No driver function is called under these locks, since drivers call back.
 
 use super::driver::{Driver, Handle, Kind, Owned};
-use super::program::{Build, Program};
+use super::program::{Build, Program, builds_of};
 use crate::select::KernelId;
 use crate::sync::{Map, Set, lock, map, set};
 use std::sync::{Arc, Mutex};
@@ -76,7 +76,7 @@ pub fn add_memory(driver: Driver, memory: Handle) {
 
 pub fn add_kernel(driver: Driver, handle: Handle, program: Handle) {
     let _hold = (handle != 0).then(|| driver.retain(Kind::Program, program).into());
-    let builds = lock(&PROGRAMS).get(program).map(|program| program.builds.clone()).unwrap_or_default();
+    let builds = builds_of(program);
     insert_kernel(handle, Kernel { program, _hold, builds, ..Kernel::default() });
 }
 

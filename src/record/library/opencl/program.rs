@@ -49,7 +49,7 @@ pub fn add(program: Handle, origin: Origin) {
     lock(&PROGRAMS).insert(program, Program { origin, builds: Vec::new() });
 }
 
-fn builds_of(program: Handle) -> Vec<Arc<Build>> {
+pub fn builds_of(program: Handle) -> Vec<Arc<Build>> {
     lock(&PROGRAMS).get(program).map(|program| program.builds.clone()).unwrap_or_default()
 }
 
